@@ -1,0 +1,3 @@
+"""edgesight: camera to MQTT through any vision TFLite model."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The supervisor. It never loads OpenCV, numpy or a runtime."""

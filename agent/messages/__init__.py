@@ -1,0 +1,1 @@
+"""The wire contract: topics and typed payloads."""

@@ -1,0 +1,1 @@
+"""What a model means, and how to feed, run and read it."""

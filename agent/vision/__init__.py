@@ -1,0 +1,1 @@
+"""The worker, which owns the cameras and the accelerator."""
