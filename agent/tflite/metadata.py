@@ -1,0 +1,111 @@
+"""TFLite metadata: what a model says about its own inputs and outputs."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent.tflite.graph import Graph
+
+METADATA_ENTRY = "TFLITE_METADATA"
+DETECTOR_ENTRY = "DETECTOR_METADATA"
+
+
+@dataclass(frozen=True)
+class AssociatedFile:
+    """A file in the archive that is appended to the model.
+
+    `type` is UNKNOWN, DESCRIPTIONS, TENSOR_AXIS_LABELS, TENSOR_VALUE_LABELS,
+    TENSOR_AXIS_SCORE_CALIBRATION, VOCABULARY or SCANN_INDEX_FILE.
+    """
+
+    name: str
+    type: str = "UNKNOWN"
+    locale: str = ""
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """input = (pixel - mean) / std, with one value or one for each channel."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class BoxProperties:
+    """How the four numbers of a box are laid out."""
+
+    index: tuple[int, ...] = ()  # empty means the natural order
+    type: str = "BOUNDARIES"  # or UPPER_LEFT, CENTER, UNKNOWN
+    coordinate_type: str = "RATIO"  # or PIXEL
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Goes with a TENSOR_AXIS_SCORE_CALIBRATION file."""
+
+    transformation: str = "IDENTITY"  # or LOG, INVERSE_LOGISTIC
+    default_score: float = 0.0
+
+
+@dataclass(frozen=True)
+class TensorMetadata:
+    """Describes the input or output in the same position."""
+
+    name: str = ""
+    description: str = ""
+    content: str = "feature"  # or image, box, audio; empty when not stated
+    color_space: str = "UNKNOWN"  # or RGB, GRAYSCALE; for an image
+    box: BoxProperties | None = None
+    normalization: Normalization | None = None
+    calibration: Calibration | None = None
+    threshold: float | None = None
+    files: tuple[AssociatedFile, ...] = ()
+    dimension_names: tuple[str, ...] = ()
+    minimum: tuple[float, ...] = ()
+    maximum: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class DetectorMetadata:
+    """How MediaPipe decodes a detector's raw boxes and scores."""
+
+    anchors: NDArray[np.float32]  # [N, 4]: x centre, y centre, width, height
+    num_classes: int = 0
+    num_boxes: int = 0
+    num_coords: int = 4
+    keypoint_coord_offset: int = 0
+    num_keypoints: int = 0
+    num_values_per_keypoint: int = 2
+    x_scale: float = 1.0
+    y_scale: float = 1.0
+    w_scale: float = 1.0
+    h_scale: float = 1.0
+    apply_exponential_on_box_size: bool = True
+    sigmoid_score: bool = False
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The TFLITE_METADATA entry of a model."""
+
+    name: str = ""
+    description: str = ""
+    version: str = ""
+    author: str = ""
+    license: str = ""
+    inputs: tuple[TensorMetadata, ...] = ()
+    outputs: tuple[TensorMetadata, ...] = ()
+    files: tuple[AssociatedFile, ...] = ()  # those of the whole model
+    detector: DetectorMetadata | None = None
+    custom: dict[str, bytes] = field(default_factory=dict)  # other custom entries, by name
+
+
+def read_metadata(graph: Graph) -> Metadata | None:
+    """The model's metadata, if it has any. Raises InputError when it is damaged."""
+    from agent.tflite.metadata_reader import parse_metadata
+
+    content = graph.metadata.get(METADATA_ENTRY)
+    return parse_metadata(content) if content else None
