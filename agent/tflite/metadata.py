@@ -10,13 +10,45 @@ from agent.tflite.graph import Graph
 METADATA_ENTRY = "TFLITE_METADATA"
 DETECTOR_ENTRY = "DETECTOR_METADATA"
 
+# The schema's enumerations, in the order of their values.
+FILE_TYPES = (
+    "UNKNOWN",
+    "DESCRIPTIONS",
+    "TENSOR_AXIS_LABELS",
+    "TENSOR_VALUE_LABELS",
+    "TENSOR_AXIS_SCORE_CALIBRATION",
+    "VOCABULARY",
+    "SCANN_INDEX_FILE",
+)
+CONTENTS = ("", "feature", "image", "box", "audio")
+COLOR_SPACES = ("UNKNOWN", "RGB", "GRAYSCALE")
+BOX_TYPES = ("UNKNOWN", "BOUNDARIES", "UPPER_LEFT", "CENTER")
+COORDINATE_TYPES = ("RATIO", "PIXEL")
+TRANSFORMATIONS = ("IDENTITY", "LOG", "INVERSE_LOGISTIC")
+PROCESS_UNITS = ("", "normalization", "calibration", "threshold")
+
+# The fields of MediaPipe's TensorsDecodingOptions in slot order, with their struct formats.
+DECODING_FIELDS = (
+    ("num_classes", "i"),
+    ("num_boxes", "i"),
+    ("num_coords", "i"),
+    ("keypoint_coord_offset", "i"),
+    ("num_keypoints", "i"),
+    ("num_values_per_keypoint", "i"),
+    ("x_scale", "f"),
+    ("y_scale", "f"),
+    ("w_scale", "f"),
+    ("h_scale", "f"),
+    ("apply_exponential_on_box_size", "?"),
+    ("sigmoid_score", "?"),
+)
+
 
 @dataclass(frozen=True)
 class AssociatedFile:
     """A file in the archive that is appended to the model.
 
-    `type` is UNKNOWN, DESCRIPTIONS, TENSOR_AXIS_LABELS, TENSOR_VALUE_LABELS,
-    TENSOR_AXIS_SCORE_CALIBRATION, VOCABULARY or SCANN_INDEX_FILE.
+    `type` is one of FILE_TYPES.
     """
 
     name: str
