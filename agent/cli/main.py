@@ -1,0 +1,47 @@
+"""The `edgesight` command. Each subcommand is imported only when it runs."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from agent import __version__
+from agent.support.errors import EdgesightError, one_line
+from agent.support.logs import start_logging
+from agent.support.redact import redact
+
+COMMANDS = (
+    *("demo", "infer", "inspect", "run", "check", "watch", "bench", "doctor", "service"),
+    *("keygen", "push", "rollback", "fleet", "reset", "capture", "teach"),
+)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"agent.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="edgesight")
+@click.pass_context
+def edgesight(context: click.Context) -> None:
+    """Camera to MQTT through any vision TFLite model."""
+    start_logging(timestamps=context.invoked_subcommand == "run")
+
+
+def main() -> None:
+    # Bad pictures and streams are reported in our own words; FFmpeg's would quote passwords.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    try:
+        edgesight(prog_name="edgesight")
+    except (EdgesightError, OSError) as error:
+        click.echo(f"error: {one_line(redact(one_line(error, 2000)), 2000)}", err=True)
+        sys.exit(getattr(error, "exit_status", 1))

@@ -1,0 +1,96 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from agent.config.loading import load_config, parse_assignments
+from agent.config.model import ModelSettings
+from agent.config.mqtt import MqttSettings
+from agent.config.settings import InferenceSettings
+from agent.config.typed import to_typed
+from agent.support.errors import InputError
+from agent.support.paths import SYSTEM_CONFIG
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path)
+
+
+def _usual_config() -> Path:
+    here = Path("config.yaml")
+    return SYSTEM_CONFIG if SYSTEM_CONFIG.parent.exists() and not here.exists() else here
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    type=FILE,
+    default=_usual_config,
+    metavar="FILE",
+    help=f"The device's config.  [default: ./config.yaml, then {SYSTEM_CONFIG}]",
+)
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A model setting, such as preprocess.mean=0. The value is YAML.",
+)
+
+
+def broker_options(function: F) -> F:
+    """Adds the arguments `broker` and `config`, for `mqtt_settings`."""
+    function = click.option(
+        "-c", "--config", type=FILE, metavar="FILE", help="Take the mqtt section from this file."
+    )(function)
+    return click.option(
+        "--broker",
+        metavar="URL",
+        envvar="EDGESIGHT_BROKER",
+        help="mqtt://, mqtts://, ws:// or wss://  [default: mqtt://localhost:1883]",
+    )(function)
+
+
+def mqtt_settings(broker: str | None, config: Path | None) -> MqttSettings:
+    """A tool's connection. It never takes the device's client id, which would evict the device."""
+    section = msgspec.to_builtins(load_config(config).settings.mqtt) if config else {}
+    if broker:
+        section["url"] = broker
+    return to_typed({**section, "client_id": None}, MqttSettings, "mqtt")
+
+
+def inference_options(function: F) -> F:
+    """Adds the arguments `runtime`, `threads` and `tune`, for `inference_settings`."""
+    for option in (
+        click.option("--tune/--no-tune", default=True, help="Use the fastest form of the model."),
+        click.option("--threads", default="auto", metavar="N", help="Threads per inference."),
+        click.option(
+            "--runtime", default="auto", metavar="NAME", help="ai-edge-litert or tflite-runtime."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def inference_settings(runtime: str, threads: str, tune: bool) -> InferenceSettings:
+    return to_typed({"runtime": runtime, "threads": threads, "tune": tune}, InferenceSettings)
+
+
+def model_settings(model: str, assignments: Iterable[str] = ()) -> ModelSettings:
+    """The settings for a MODEL argument: a file, a folder, a zip or a catalogue name."""
+    from agent.model.catalog import CATALOG
+
+    if Path(model).exists():
+        origin = {"path": str(Path(model).absolute())}
+    elif model.casefold() in CATALOG:
+        origin = {"catalog": model.casefold()}
+    else:
+        raise InputError(
+            f"{model}: expected a .tflite, an export's folder or zip, or a catalogue name "
+            f"({', '.join(CATALOG)}); found no such file"
+        )
+    return to_typed({**origin, **parse_assignments(assignments)}, ModelSettings)

@@ -1,0 +1,64 @@
+"""Settings of one model. What is left out is worked out from the model itself."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from agent.config.typed import Fraction, Section, Sha256, Text
+
+MAX_MODEL_BYTES = 512 * 2**20
+
+Size = Annotated[int, Meta(ge=0, le=2**53)]
+WebUrl = Annotated[
+    str, Meta(pattern=r"^https?://\S+\Z", max_length=4096, description="an http or https URL")
+]
+BareName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,119}\Z",
+        description="a bare file name, with no slash or leading dot",
+    ),
+]
+PerChannel = float | tuple[float, ...]
+
+
+class FileRef(Section):
+    """A file on disk, or one named by its hash, which comes from `url` or from the broker."""
+
+    path: Text | None = None
+    url: WebUrl | None = None
+    sha256: Sha256 | None = None
+    size: Size | None = None
+
+
+class Expectation(FileRef, kw_only=True):
+    """A pushed picture with its right answer."""
+
+    label: Text
+    name: Text = "picture"
+
+
+class PreprocessSettings(Section):
+    preset: Text | None = None
+    fit: Literal["stretch", "crop", "letterbox"] | None = None
+    color: Literal["rgb", "bgr", "gray", "grey"] | None = None
+    mean: PerChannel | None = None
+    std: PerChannel | None = None
+    data_format: Literal["channels_last", "channels_first", "tf", "th"] | None = None
+
+
+class ModelSettings(FileRef):
+    catalog: Text | None = None
+    files: Annotated[dict[BareName, FileRef], Meta(max_length=32)] = {}
+    expect: Annotated[tuple[Expectation, ...], Meta(max_length=64)] = ()
+    edgetpu: FileRef | None = None
+    accelerator: Literal["auto", "cpu", "edgetpu"] = "auto"
+    labels: Text | tuple[Text, ...] | None = None
+    threshold: Fraction | None = None
+    top_k: Annotated[int, Meta(ge=1)] | None = None
+    classes: tuple[Text, ...] | None = None
+    ignore: tuple[Text, ...] = ()
+    iou: Fraction | None = None
+    decoder: Text | None = None
+    activation: Literal["none", "softmax", "sigmoid"] | None = None
+    preprocess: PreprocessSettings = PreprocessSettings()

@@ -1,0 +1,122 @@
+"""The whole of a device's settings, and the rules that span sections."""
+
+import re
+import socket
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from agent.config.camera import CameraSettings
+from agent.config.model import FileRef, ModelSettings
+from agent.config.mqtt import MqttSettings
+from agent.config.typed import Name, Seconds, Section, Text
+from agent.config.web import HomeAssistantSettings, WebSettings
+from agent.support import paths
+from agent.support.errors import nearest
+
+MAX_CAMERAS = 64
+MAX_MODELS = 64
+
+Megabytes = Annotated[float, Meta(gt=0, le=1_000_000)]
+TpuDevice = Annotated[
+    str,
+    Meta(pattern=r"^((usb|pci)(:\d+)?|:?\d+)\Z", description="usb, pci, usb:N, pci:N or an index"),
+]
+
+
+class DeviceSettings(Section):
+    id: Name | None = None
+    group: Name | None = None
+
+
+class UpdateSettings(Section):
+    trusted_keys: Annotated[tuple[Text, ...], Meta(max_length=32)] = ()
+    allow_unsigned: bool = False
+    probation: Seconds = 60.0
+    max_download_mb: Megabytes = 256.0
+    test_timeout: Seconds = 120.0
+    test_memory_mb: Megabytes | None = None
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.trusted_keys) or self.allow_unsigned
+
+
+class InferenceSettings(Section):
+    runtime: Literal["auto", "ai-edge-litert", "litert", "tflite-runtime"] = "auto"
+    threads: Literal["auto"] | Annotated[int, Meta(ge=1, le=64)] = "auto"
+    tune: bool = True
+    tpu: TpuDevice | None = None
+    timeout: Annotated[float, Meta(ge=1, le=3600)] = 10.0
+
+
+class OutboxSettings(Section):
+    max_mb: Megabytes = 100.0
+
+
+class Settings(Section):
+    device: DeviceSettings = DeviceSettings()
+    state_dir: Text | None = None
+    mqtt: MqttSettings = MqttSettings()
+    updates: UpdateSettings = UpdateSettings()
+    inference: InferenceSettings = InferenceSettings()
+    outbox: OutboxSettings = OutboxSettings()
+    homeassistant: bool | HomeAssistantSettings = False
+    web: bool | WebSettings = False
+    models: Annotated[dict[Name, ModelSettings], Meta(max_length=MAX_MODELS)] = {}
+    cameras: Annotated[dict[Name, CameraSettings], Meta(max_length=MAX_CAMERAS)] = {}
+
+    def __post_init__(self) -> None:
+        if self.updates.enabled and not self.device.id:
+            raise ValueError("device.id: expected a name, since updates are on; found nothing")
+        for name, model in self.models.items():
+            _check_origin(f"models.{name}", model)
+            if model.edgetpu:
+                _check_origin(f"models.{name}.edgetpu", model.edgetpu)
+        for name, camera in self.cameras.items():
+            self._check_model_choice(name, camera)
+            self._check_sharing(name, camera)
+
+    def _check_model_choice(self, name: str, camera: CameraSettings) -> None:
+        # With no models at all, the device waits for its first push.
+        if self.models and self.model_of(name) not in self.models:
+            raise ValueError(
+                f"cameras.{name}.model: expected one of {', '.join(self.models)}, "
+                f"found {camera.model or 'nothing'}"
+            )
+
+    def _check_sharing(self, name: str, camera: CameraSettings) -> None:
+        owners = [other for other, settings in self.cameras.items() if settings.shares is None]
+        if camera.shares is not None and camera.shares not in owners:
+            hint = f"; the nearest is {nearest(camera.shares, owners)}" if owners else ""
+            raise ValueError(
+                f"cameras.{name}.source: expected a camera with a source of its own, "
+                f"found {camera.shares!r}{hint}"
+            )
+
+    def model_of(self, camera: str) -> str | None:
+        """The name of a camera's model: its own choice, the only one, or `default`."""
+        if chosen := self.cameras[camera].model:
+            return chosen
+        if len(self.models) == 1:
+            return next(iter(self.models))
+        return "default" if "default" in self.models else None
+
+    @property
+    def device_id(self) -> str:
+        host = re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().split(".")[0]).lstrip("_-")
+        return self.device.id or host or "edgesight"
+
+    @property
+    def state_path(self) -> Path:
+        return Path(self.state_dir) if self.state_dir else paths.state_dir()
+
+
+def _check_origin(key: str, file: FileRef) -> None:
+    origins = [name for name in ("path", "url", "catalog") if getattr(file, name, None)]
+    if len(origins) != 1:
+        found = " and ".join(origins) or "none"
+        raise ValueError(f"{key}: expected one of path, url and catalog, found {found}")
+    if file.url and not file.sha256:
+        raise ValueError(f"{key}.sha256: expected the hash of the file at url, found nothing")

@@ -1,0 +1,165 @@
+"""What a device publishes about its cameras and itself. Fields are added, never changed."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+ONLINE = b"online"
+OFFLINE = b"offline"
+
+Box = tuple[int, int, int, int]
+
+encode = msgspec.json.Encoder().encode
+
+
+def timestamp(seconds: float) -> str:
+    """Unix time as it appears in messages."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def mark_delayed(payload: bytes) -> bytes:
+    """An encoded result or event, marked as sent late."""
+    return payload[:-1] + b',"delayed":true}'
+
+
+class Payload(Struct, kw_only=True):
+    schema: int = 1
+
+
+class Keypoint(Struct):
+    name: str
+    x: int
+    y: int
+    score: float
+
+
+class Finding(Struct, omit_defaults=True):
+    label: str
+    index: int
+    score: float
+    box: Box | None = None
+    area: float | None = None
+    keypoints: list[Keypoint] | None = None
+    track: int | None = None
+
+
+class ModelRef(Struct, frozen=True):
+    name: str
+    sha256: str
+
+
+class Header(Payload, kw_only=True):
+    """What results and events say about their frame. The supervisor fills in `seq`."""
+
+    device: str
+    camera: str
+    boot: str
+    seq: int = 0
+    frame: int
+    time: str
+    uptime_ms: int
+    latency_ms: float
+    config_version: int
+    model: ModelRef
+    task: str
+    size: tuple[int, int]
+
+
+class Result(Header, kw_only=True):
+    results: list[Finding]
+    source: str | UnsetType = UNSET
+    delayed: bool | UnsetType = UNSET
+
+
+class Event(Header, kw_only=True):
+    type: str
+    label: str | None
+    track: int | UnsetType = UNSET
+    zone: str | UnsetType = UNSET
+    line: str | UnsetType = UNSET
+    direction: str | UnsetType = UNSET
+    count: int | UnsetType = UNSET
+    previous: str | UnsetType | None = UNSET
+    score: float | UnsetType = UNSET
+    box: Box | UnsetType = UNSET
+    duration: float | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
+    snapshot: str | UnsetType = UNSET
+    saved: str | UnsetType = UNSET
+    delayed: bool | UnsetType = UNSET
+
+
+class Summary(Payload, kw_only=True):
+    available: bool
+    time: str
+    label: str | None = None
+    counts: dict[str, int] = {}
+    zones: dict[str, dict[str, int]] = {}
+    lines: dict[str, dict[str, int]] = {}
+
+
+class CameraState(Struct, kw_only=True):
+    state: Literal["starting", "running", "paused", "waiting", "failed", "ended"]
+    model: str | None = None
+    fps: float = 0.0
+    latency_ms: float | None = None
+    inferences: int = 0
+    skipped: int = 0
+    size: tuple[int, int] | None = None
+    paused: bool = False
+
+
+class ModelState(Struct, kw_only=True):
+    state: Literal["loading", "running", "failed"]
+    sha256: str | None = None
+    task: str | None = None
+    accelerator: str | None = None
+    variant: str | None = None
+    runtime: str | None = None
+    fps: float = 0.0
+    inference_ms: float | None = None
+
+
+class OutboxState(Struct, kw_only=True):
+    depth: int = 0
+    dropped: int = 0
+
+
+class Board(Struct, kw_only=True, omit_defaults=True):
+    temperature_c: float | None = None
+    throttled: list[str] | None = None
+
+
+class State(Payload, kw_only=True):
+    device: str
+    group: str | None = None
+    boot: str = ""
+    time: str = ""
+    uptime_ms: int = 0
+    health: Literal["ok", "degraded"] = "ok"
+    problems: list[str] = []
+    versions: dict[str, str] = {}
+    config_version: int = 0
+    cameras: dict[str, CameraState] = {}
+    models: dict[str, ModelState] = {}
+    outbox: OutboxState = msgspec.field(default_factory=OutboxState)
+    bytes_sent: int = 0
+    worker_restarts: int = 0
+    temperature_c: float | UnsetType = UNSET
+    throttled: list[str] | UnsetType = UNSET
+
+
+class Command(Struct, kw_only=True):
+    name: str
+    id: str | int | None = None
+    camera: str | None = None
+
+
+class Reply(Payload, kw_only=True):
+    id: str | int | None
+    ok: bool
+    result: Any = UNSET
+    error: str | UnsetType = UNSET

@@ -1,0 +1,72 @@
+"""Every topic's name."""
+
+from dataclasses import dataclass
+
+CHUNK_BYTES = 98_304
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The topics of one device; the device "+" gives subscription filters."""
+
+    prefix: str
+    device: str
+
+    def _below(self, rest: str) -> str:
+        return f"{self.prefix}/{self.device}/{rest}"
+
+    @property
+    def everything(self) -> str:
+        return self._below("#")
+
+    @property
+    def status(self) -> str:
+        return self._below("status")
+
+    @property
+    def state(self) -> str:
+        return self._below("state")
+
+    @property
+    def command(self) -> str:
+        return self._below("command")
+
+    @property
+    def reply(self) -> str:
+        return self._below("command/reply")
+
+    @property
+    def config_set(self) -> str:
+        return self._below("config/set")
+
+    @property
+    def config_active(self) -> str:
+        return self._below("config/active")
+
+    @property
+    def config_previous(self) -> str:
+        return self._below("config/previous")
+
+    @property
+    def config_status(self) -> str:
+        return self._below("config/status")
+
+    def result(self, camera: str) -> str:
+        return self._below(f"camera/{camera}/result")
+
+    def event(self, camera: str) -> str:
+        return self._below(f"camera/{camera}/event")
+
+    def summary(self, camera: str) -> str:
+        return self._below(f"camera/{camera}/summary")
+
+    def snapshot(self, camera: str) -> str:
+        return self._below(f"camera/{camera}/snapshot")
+
+
+def chunk_topic(prefix: str, sha256: str, index: int | str) -> str:
+    return f"{prefix}/_files/{sha256}/{index}"
+
+
+def device_of(prefix: str, topic: str) -> str:
+    return topic.removeprefix(f"{prefix}/").split("/", 1)[0]

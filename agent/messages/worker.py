@@ -1,0 +1,117 @@
+"""What the supervisor and its worker say to each other. Private: both are of one version."""
+
+import struct
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from agent.config.settings import Settings
+from agent.messages.payloads import CameraState, Event, ModelState, Result, Summary
+from agent.messages.updates import Comparison
+
+LENGTH = struct.Struct("<I")
+
+#: annotated: with findings drawn; plain: after rotate, flip and crop; uncropped: before the crop.
+View = Literal["annotated", "plain", "uncropped"]
+
+
+class Configure(Struct, tag=True, kw_only=True):
+    """Run these settings. Changed models load beside the old ones, then all switches at once."""
+
+    request: int
+    settings: Settings
+    config_version: int
+    #: Models on probation: they bypass the motion gate and are compared with their forerunners.
+    trial: list[str]
+    #: Keep the old settings if a model cannot be loaded.
+    strict: bool
+    boot: str
+    #: The monotonic time at which the daemon started.
+    started: float
+    first_track: int
+    paused: list[str]
+    #: Files that were read to their end under an earlier worker, and the frame each has reached.
+    ended: list[str]
+    positions: dict[str, int]
+
+
+class Pause(Struct, tag=True):
+    paused: list[str]
+
+
+class Trigger(Struct, tag=True):
+    request: int
+    camera: str
+    #: The monotonic time at which the command arrived.
+    arrived: float
+
+
+class TakePicture(Struct, tag=True):
+    request: int
+    camera: str
+    view: View
+    max_width: int | None = None
+
+
+class Stop(Struct, tag=True):
+    pass
+
+
+class Answer(Struct, tag=True):
+    request: int
+    error: str | None = None
+    result: Result | None = None
+    jpeg: bytes | None = None
+
+
+class Observed(Struct, tag=True, kw_only=True):
+    """What one frame gave."""
+
+    camera: str
+    #: None when the `publish` setting or the motion gate leaves nothing to send.
+    result: Result | None = None
+    events: list[Event] = []
+    #: Sent just before the first event that names it.
+    snapshot: bytes | None = None
+    summary: Summary | None = None
+
+
+class Trial(Struct, kw_only=True):
+    """The evidence so far about one model on probation."""
+
+    inferences: int = 0
+    #: A decode error or non-finite output.
+    error: str | None = None
+    comparison: Comparison | None = None
+
+
+class Heartbeat(Struct, tag=True, kw_only=True):
+    config_version: int
+    cameras: dict[str, CameraState]
+    models: dict[str, ModelState]
+    problems: dict[str, str]
+    #: Only models that some camera uses.
+    trials: dict[str, Trial] = {}
+    #: Set when only a new worker can help; `hung_model` says whether a model is to blame.
+    stuck: str | None = None
+    hung_model: str | None = None
+
+
+class Labels(Struct, tag=True):
+    """Each loaded model's reportable labels, after `classes` and `ignore`."""
+
+    by_model: dict[str, list[str]]
+
+
+class Finished(Struct, tag=True):
+    """Every source has ended and all that it gave has been sent."""
+
+
+ToWorker = Configure | Pause | Trigger | TakePicture | Stop
+FromWorker = Answer | Observed | Heartbeat | Labels | Finished
+
+
+def pack(message: ToWorker | FromWorker) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body

@@ -1,0 +1,43 @@
+"""Child processes that start by exec and die with their parent."""
+
+import ctypes
+import os
+import signal
+import sys
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_PARENT_VARIABLE = "EDGESIGHT_PARENT"
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    # -P: a folder named "agent" in the working directory must not shadow this package.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def child_environment() -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
+    }
+    return {"OPENBLAS_NUM_THREADS": "1", **inherited, _PARENT_VARIABLE: str(os.getpid())}
+
+
+def die_with_parent() -> None:
+    """Call first in a child. The kernel kills it when the *thread* that started it ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.environ.get(_PARENT_VARIABLE, str(os.getppid())) != str(os.getppid()):
+        os._exit(1)
+
+
+def describe_exit(status: int) -> str:
+    """How a child ended, worded to follow its name."""
+    if status < 0:
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}"
+
+
+def resident_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

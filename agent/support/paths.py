@@ -1,0 +1,21 @@
+"""Default folders."""
+
+import os
+from pathlib import Path
+
+SYSTEM_CONFIG = Path("/etc/edgesight/config.yaml")
+
+
+def _folder(systemd_variable: str, xdg_variable: str, below_home: str) -> Path:
+    if from_systemd := os.environ.get(systemd_variable):
+        return Path(from_systemd.split(":")[0])
+    return Path(os.environ.get(xdg_variable) or Path.home() / below_home) / "edgesight"
+
+
+def state_dir() -> Path:
+    return _folder("STATE_DIRECTORY", "XDG_STATE_HOME", ".local/state")
+
+
+def cache_dir() -> Path:
+    """Where downloads, unpacked zips and tuned models go: all can be made again."""
+    return _folder("CACHE_DIRECTORY", "XDG_CACHE_HOME", ".cache")
