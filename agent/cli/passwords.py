@@ -1,0 +1,30 @@
+"""Gets the secret key's password from the environment or the terminal."""
+
+import os
+import sys
+
+import click
+
+from agent.fleet.keys import PASSWORD_VARIABLE
+from agent.support.errors import InputError
+
+
+def ask_password(*, new: bool = False) -> str:
+    if password := os.environ.get(PASSWORD_VARIABLE):
+        return password
+    if not sys.stdin.isatty():
+        other_way = ", or --no-password" if new else ""
+        raise InputError(
+            f"expected the key's password in {PASSWORD_VARIABLE}, a terminal to ask on{other_way}; "
+            "found none"
+        )
+    # minisign lets a key be encrypted with an empty password.
+    typed: str = click.prompt(
+        "Password for the secret key",
+        default=None if new else "",
+        show_default=False,
+        hide_input=True,
+        confirmation_prompt=new,
+        err=True,
+    )
+    return typed
