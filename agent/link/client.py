@@ -1,0 +1,87 @@
+"""A paho client made from the `mqtt` settings."""
+
+import socket
+import ssl
+from pathlib import Path
+from urllib.parse import unquote
+
+from paho.mqtt.client import Client, MQTTv5, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion
+
+from agent.config.mqtt import MqttSettings, TlsSettings
+from agent.support.errors import InputError, one_line
+from agent.support.files import read_text
+
+CONNECT_SECONDS = 10.0
+MAX_PASSWORD_FILE_BYTES = 4096
+
+
+def broker_name(mqtt: MqttSettings) -> str:
+    """The broker's address, without credentials."""
+    return f"{mqtt.address.scheme}://{mqtt.address.hostname}:{mqtt.port}"
+
+
+def make_client(mqtt: MqttSettings, client_id: str) -> Client:
+    """Files are read at each call, so renewed certificates and passwords need no restart."""
+    address = mqtt.address
+    client = Client(
+        CallbackAPIVersion.VERSION2,
+        client_id=client_id,
+        protocol=MQTTv5 if mqtt.protocol == "5" else MQTTv311,
+        transport="websockets" if address.scheme.startswith("ws") else "tcp",
+        reconnect_on_failure=False,
+    )
+    client.connect_timeout = CONNECT_SECONDS
+    if address.scheme.startswith("ws"):
+        query = f"?{address.query}" if address.query else ""
+        client.ws_set_options(path=(address.path or "/mqtt") + query)
+    if username := mqtt.username or unquote(address.username or ""):
+        client.username_pw_set(username, _password(mqtt))
+    if mqtt.encrypted:
+        client.tls_set_context(_tls_context(mqtt.tls))
+    return client
+
+
+def _password(mqtt: MqttSettings) -> str | None:
+    if mqtt.password_file:
+        try:
+            return read_text(Path(mqtt.password_file), MAX_PASSWORD_FILE_BYTES).strip()
+        except InputError as error:
+            raise InputError(f"mqtt.password_file: {error}") from None
+    return mqtt.password or unquote(mqtt.address.password or "") or None
+
+
+def _tls_context(tls: TlsSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=tls.ca)
+    except OSError as error:
+        raise InputError(
+            f"mqtt.tls.ca: expected PEM certificates in {tls.ca}: {one_line(error)}"
+        ) from None
+    # Python 3.13 turns this on, and then refuses most home-made authorities.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if tls.cert:
+        try:
+            # The empty password keeps OpenSSL from prompting for an encrypted key.
+            context.load_cert_chain(tls.cert, tls.key, password="")
+        except OSError as error:
+            raise InputError(
+                f"mqtt.tls.cert: expected a PEM certificate in {tls.cert} and its unencrypted key "
+                f"in {tls.key or tls.cert}: {one_line(error)}"
+            ) from None
+    if tls.alpn:
+        context.set_alpn_protocols(tls.alpn)
+    return context
+
+
+def explain(error: Exception) -> str:
+    """Why a connection attempt failed."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {error.reason or one_line(error)}"
+    if isinstance(error, socket.gaierror):
+        return f"its name does not resolve: {one_line(error)}"
+    if isinstance(error, TimeoutError):
+        return f"no answer within {CONNECT_SECONDS:g} s"
+    return one_line(error)

@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.broker import Broker
+from tests.harness.daemon import Daemon
+from tests.harness.programs import find_program, missing, need_program
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps tests out of the user's own cache and state."""
+    home = tmp_path_factory.mktemp("xdg")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        for name in ("STATE_DIRECTORY", "CACHE_DIRECTORY", "NOTIFY_SOCKET", "EDGESIGHT_BROKER"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    if not os.environ.get("EDGESIGHT_ZOO"):
+        missing("EDGESIGHT_ZOO does not name the folder of public models")
+    return Path(os.environ["EDGESIGHT_ZOO"]).absolute()
+
+
+@pytest.fixture
+def make_broker(tmp_path):
+    """Makes a Mosquitto, not yet started: `make_broker(extra_conf, persistence=True).start()`."""
+    need_program("mosquitto")
+    made = []
+
+    def make(*arguments, **options):
+        made.append(Broker(tmp_path, *arguments, **options))
+        return made[-1]
+
+    yield make
+    for broker in made:
+        broker.close()
+
+
+@pytest.fixture
+def broker(tmp_path):
+    broker = Broker(tmp_path).start()
+    yield broker
+    broker.close()
+
+
+@pytest.fixture
+def make_daemon(tmp_path):
+    """Makes a daemon, not yet started: `make_daemon(broker, cameras=..., models=...).start()`."""
+    made = []
+
+    def make(broker, **options):
+        made.append(Daemon(tmp_path / f"device-{len(made)}", broker.url, **options))
+        return made[-1]
+
+    yield make
+    for daemon in made:
+        daemon.kill()
+        print(f"--- log of {daemon.id}\n{daemon.log}")
+    assert not any("Traceback" in daemon.log for daemon in made)
+
+
+def pytest_report_header():
+    return f"broker: {find_program('mosquitto') or 'embedded (Mosquitto is not installed)'}"

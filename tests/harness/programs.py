@@ -1,0 +1,33 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+EDGESIGHT = [sys.executable, "-m", "agent"]
+
+
+def missing(what):
+    """Skip for want of something; in CI, where nothing may be skipped, fail."""
+    (pytest.fail if os.environ.get("EDGESIGHT_NO_SKIPS") else pytest.skip)(what)
+
+
+def find_program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def need_program(name):
+    return find_program(name) or missing(f"{name} is not installed")
+
+
+def edgesight(*arguments, env=None, timeout=120, **options):
+    """Run a command to its end; gives a CompletedProcess with text output."""
+    return subprocess.run(
+        [*EDGESIGHT, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )

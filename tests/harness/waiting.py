@@ -1,0 +1,27 @@
+import socket
+import time
+
+import pytest
+
+PATIENCE = 60
+
+
+def wait_until(condition, what="the condition", timeout=PATIENCE):
+    """Poll until `condition()` is true, and return its value. `what` may be a function."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            pytest.fail(f"waited {timeout} s for {what() if callable(what) else what}")
+        time.sleep(0.03)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
