@@ -1,8 +1,59 @@
 """What a device publishes on `config/status`."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from agent.messages.payloads import Payload
+
+
+class PushState(StrEnum):
+    RECEIVED = "received"
+    DOWNLOADING = "downloading"
+    TESTING = "testing"
+    PROBATION = "probation"
+    ACTIVE = "active"
+    REJECTED = "rejected"
+    ROLLED_BACK = "rolled_back"
+    SUPERSEDED = "superseded"
+    #: Only in what `ConfigStatus.answer` returns: the device never took the push on.
+    REFUSED = "refused"
+
+
+UNDER_WAY = (PushState.RECEIVED, PushState.DOWNLOADING, PushState.TESTING, PushState.PROBATION)
+
+
+class Code(StrEnum):
+    # Refusals.
+    DISABLED = "disabled"
+    UNSIGNED = "unsigned"
+    BAD_SIGNATURE = "bad_signature"
+    MALFORMED = "malformed"
+    MISADDRESSED = "misaddressed"
+    STALE = "stale"
+    RESET = "reset"
+    # A refusal of the message, or a rejection of a file.
+    TOO_LARGE = "too_large"
+    # Waits.
+    NETWORK = "network"
+    MISSING_CHUNK = "missing_chunk"
+    HASH_MISMATCH = "hash_mismatch"
+    DISK = "disk"
+    NO_FRAMES = "no_frames"
+    # Rejections and rollbacks.
+    NOT_ALLOWED = "not_allowed"
+    INVALID = "invalid"
+    BAD_MODEL = "bad_model"
+    WRONG_ANSWER = "wrong_answer"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+    BAD_OUTPUT = "bad_output"
+    INTERRUPTED = "interrupted"
+    DISAGREES = "disagrees"
+    TOO_SLOW = "too_slow"
+    # On an active push whose conditions had nothing to be measured against.
+    NOT_COMPARED = "not_compared"
 
 
 class Refusal(Struct, kw_only=True):
@@ -21,16 +72,52 @@ class Comparison(Struct, kw_only=True):
     new_ms: float
 
 
+class Standing(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """Where one push stands. States and codes are text, as a later device may know more."""
+
+    id: str
+    version: int
+    state: str
+    code: str | None = None
+    reason: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNDER_WAY
+
+
 class ConfigStatus(Payload, kw_only=True):
     id: str | None = None
     version: int | None = None
-    #: received, downloading, testing, probation, active, rejected, rolled_back or superseded
     state: str | None = None
     code: str | None = None
     reason: str | None = None
+    #: From 0 to 1, through the download or the probation.
     progress: float | None = None
     active_id: str | None = None
     active_version: int = 0
+    previous_id: str | None = None
     highest_version: int = 0
     refused: Refusal | None = None
     comparison: dict[str, Comparison] = {}
+    #: How the pushes before this one ended, newest first.
+    earlier: list[Standing] = []
+
+    def answer(self, push_id: str, version: int) -> Standing | None:
+        """Where a push stands, or None while the device may yet take it on."""
+
+        def standing(state: str, code: str | None = None, reason: str | None = None) -> Standing:
+            return Standing(id=push_id, version=version, state=state, code=code, reason=reason)
+
+        if self.id == push_id and self.state:
+            return standing(self.state, self.code, self.reason)
+        if ended := next((push for push in self.earlier if push.id == push_id), None):
+            return ended
+        if self.active_id == push_id:
+            return standing(PushState.ACTIVE)
+        if self.refused and self.refused.id == push_id:
+            return standing(PushState.REFUSED, self.refused.code, self.refused.reason)
+        if self.highest_version >= version:
+            reason = f"the device took another push as version {self.highest_version}"
+            return standing(PushState.REFUSED, Code.STALE, reason)
+        return None

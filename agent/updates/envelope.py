@@ -1,0 +1,57 @@
+"""What travels on `config/set`: a document, bare or with its signature."""
+
+import hashlib
+from dataclasses import dataclass
+
+import msgspec
+
+from agent.support.errors import InputError
+from agent.support.files import decode_text
+
+MAX_ENVELOPE_BYTES = 256 * 2**10
+
+
+@dataclass(frozen=True)
+class Envelope:
+    document: str
+    #: The minisign signature of the document's UTF-8 bytes.
+    signature: str | None = None
+
+    @property
+    def id(self) -> str:
+        return push_id(self.document)
+
+
+class _Signed(msgspec.Struct):
+    document: str
+    signature: str | None = None
+
+
+def push_id(document: str | bytes) -> str:
+    return hashlib.sha256(document.encode() if isinstance(document, str) else document).hexdigest()
+
+
+def wrap(document: str, signature: str | None = None) -> bytes:
+    """The payload for `config/set`. Raises InputError if a device would find it too large."""
+    payload = msgspec.json.encode(_Signed(document, signature)) if signature else document.encode()
+    _check_size(payload)
+    return payload
+
+
+def open_envelope(payload: bytes) -> Envelope:
+    """Split a payload without reading or trusting the document. Raises InputError."""
+    _check_size(payload)
+    text = decode_text(payload, "the push")
+    try:
+        signed = msgspec.json.decode(text, type=_Signed)
+    except (msgspec.DecodeError, RecursionError):
+        # Any byte order mark stays, so that the id is the hash of the file that was sent.
+        return Envelope(payload.decode())
+    return Envelope(signed.document, signed.signature or None)
+
+
+def _check_size(payload: bytes) -> None:
+    if len(payload) > MAX_ENVELOPE_BYTES:
+        raise InputError(
+            f"the push: expected at most {MAX_ENVELOPE_BYTES:,} bytes, found {len(payload):,}"
+        )
