@@ -22,7 +22,7 @@ def prune(graph: Graph, outputs: Sequence[int] | None = None) -> Graph:
     needed = {*graph.inputs, *outputs}
     operators = []
     for operator in reversed(graph.operators):
-        if needed.intersection(operator.outputs):
+        if needed.intersection(operator.outputs).difference(graph.inputs):
             operators.append(operator)
             needed.update(operator.inputs, operator.outputs)
     kept = sorted(needed - {ABSENT})
@@ -43,3 +43,38 @@ def prune(graph: Graph, outputs: Sequence[int] | None = None) -> Graph:
             outputs=renumber(outputs),
         )
     )
+
+
+def join(first: Graph, second: Graph) -> Graph:
+    """One graph that feeds the outputs of `first` to the inputs of `second`."""
+    shift = len(first.tensors)
+    fixed = dict(zip(second.inputs, first.outputs, strict=True)) | {ABSENT: ABSENT}
+
+    def renumber(indices: Sequence[int]) -> tuple[int, ...]:
+        return tuple(fixed.get(index, index + shift) for index in indices)
+
+    later = [
+        replace(op, inputs=renumber(op.inputs), outputs=renumber(op.outputs))
+        for op in second.operators
+    ]
+    return prune(
+        replace(
+            first,
+            tensors=first.tensors + second.tensors,
+            operators=first.operators + later,
+            outputs=renumber(second.outputs),
+        )
+    )
+
+
+def narrow_points(graph: Graph) -> list[int]:
+    """The activations that alone carry everything from earlier operators to later ones."""
+    last_use = {index: step for step, op in enumerate(graph.operators) for index in op.inputs}
+    last_use |= dict.fromkeys(graph.outputs, len(graph.operators))
+    live, points = set(graph.inputs), []
+    for step, operator in enumerate(graph.operators):
+        live.update(operator.outputs)
+        live -= {i for i in (*operator.inputs, *operator.outputs) if last_use.get(i, 0) <= step}
+        if len(live) == 1 and live.issubset(operator.outputs):
+            points.extend(live)
+    return points

@@ -9,6 +9,7 @@ from agent.tflite.graph import Graph
 
 METADATA_ENTRY = "TFLITE_METADATA"
 DETECTOR_ENTRY = "DETECTOR_METADATA"
+EDGESIGHT_ENTRY = "EDGESIGHT"  # JSON: {"format": 1, "preprocess": {...}}
 
 # The schema's enumerations, in the order of their values.
 FILE_TYPES = (

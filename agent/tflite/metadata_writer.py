@@ -1,6 +1,8 @@
 """Writes TFLite metadata, and MediaPipe's detector metadata inside it."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 from agent.tflite import metadata as meta
 from agent.tflite.table_writer import Field, TableWriter
@@ -16,17 +18,21 @@ def classifier_metadata(
     color_space: str = "RGB",
     author: str = "",
     license: str = "",
-    custom: dict[str, bytes] | None = None,
+    preprocess: dict[str, Any] | None = None,
 ) -> meta.Metadata:
-    """Metadata for one picture in and probabilities out, labelled by the file LABELS_FILE."""
+    """Metadata for one picture in and probabilities out, labelled by the file LABELS_FILE.
+
+    `preprocess` holds settings that standard metadata has no place for, such as the fit.
+    """
+    custom = {}
+    if preprocess:
+        custom[meta.EDGESIGHT_ENTRY] = json.dumps({"format": 1, "preprocess": preprocess}).encode()
     image = meta.TensorMetadata(
         "image", content="image", color_space=color_space, normalization=normalization
     )
     labels = meta.AssociatedFile(LABELS_FILE, "TENSOR_AXIS_LABELS")
     scores = meta.TensorMetadata("probability", files=(labels,), minimum=(0.0,), maximum=(1.0,))
-    return meta.Metadata(
-        name, description, "", author, license, (image,), (scores,), custom=custom or {}
-    )
+    return meta.Metadata(name, description, "", author, license, (image,), (scores,), custom=custom)
 
 
 def write_metadata(metadata: meta.Metadata) -> bytes:

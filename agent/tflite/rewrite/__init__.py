@@ -1,0 +1,1 @@
+"""Rewrites of uint8 graphs that compute the same thing on faster kernels."""
