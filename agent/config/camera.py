@@ -1,5 +1,6 @@
 """Settings of one camera."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -11,24 +12,52 @@ Polygon = Annotated[tuple[Point, ...], Meta(min_length=3, max_length=256)]
 Side = Annotated[int, Meta(ge=16, le=8192)]
 EventType = Literal["appeared", "gone", "entered", "left", "crossed", "changed"]
 SHARED_PREFIX = "camera:"
+STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
+Labels = Annotated[tuple[Text, ...], Meta(max_length=1000)]
+Quality = Annotated[int, Meta(ge=1, le=100)]
+
+_SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://")
+_PI_CAMERA = re.compile(r"\s*rpicam(?::\s*(.*?))?\s*", re.IGNORECASE)
 
 
 class SnapshotSettings(Section):
     """Which events send a picture. Its presence also allows the `snapshot` command."""
 
     events: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed")
-    labels: tuple[Text, ...] = ()
+    #: Only events with one of these labels; empty means any.
+    labels: Labels = ()
+    annotate: bool = True
+    max_width: Side = 1280
+    quality: Quality = 80
+    #: The least seconds between two snapshots.
+    interval: Seconds = 0.0
 
 
 class SaveSettings(Section):
-    """Which frames are kept on the device."""
+    """Which frames are kept on the device: those that meet any of the three conditions."""
 
+    #: Each camera gets a folder of its own inside. Defaults to "pictures" in the state folder.
     folder: Text | None = None
+    events: tuple[EventType, ...] = ()
+    labels: Labels = ()
+    #: Frames whose best score lies in this range.
+    unsure: tuple[Fraction, Fraction] | None = None
+    #: The least seconds between two frames saved for `labels` or `unsure`.
+    interval: Seconds = 10.0
+    max_mb: Annotated[float, Meta(gt=0, le=1_000_000)] = 500.0
+    annotate: bool = False
+    quality: Quality = 90
+
+    def __post_init__(self) -> None:
+        if self.unsure and self.unsure[0] >= self.unsure[1]:
+            raise ValueError(f"unsure: expected [low, high], found {list(self.unsure)}")
 
 
 class CameraSettings(Section):
     source: Text
     resolution: tuple[Side, Side] | None = None
+    #: The frame rate asked of the camera itself.
+    fps: Annotated[float, Meta(ge=0.5, le=1000)] | None = None
     rotate: Literal[0, 90, 180, 270] = 0
     flip: Literal["none", "horizontal", "vertical", "both"] = "none"
     crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None
@@ -44,7 +73,7 @@ class CameraSettings(Section):
     confirm: Seconds = 0.5
     hold: Seconds = 2.0
     snapshot: bool | SnapshotSettings = False
-    save: SaveSettings | None = None
+    save: bool | SaveSettings = False
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):
@@ -52,10 +81,47 @@ class CameraSettings(Section):
                 "crop: expected [left, top, right, bottom] with left < right and top < bottom, "
                 f"found {list(self.crop)}"
             )
+        if self.scheme not in (None, *STREAM_SCHEMES):
+            raise ValueError(
+                f"source: expected a path or a URL of {', '.join(STREAM_SCHEMES)}, "
+                f"found {self.scheme}"
+            )
+        pi_camera = _PI_CAMERA.fullmatch(self.source)
+        if pi_camera and not re.fullmatch(r"[0-9]{0,2}", pi_camera[1] or ""):
+            raise ValueError("source: expected a camera's number after rpicam:, as in rpicam:0")
+        for name, (start, end) in self.lines.items():
+            if start == end:
+                raise ValueError(f"lines.{name}: expected two different points, found one twice")
+        for name, polygon in self.zones.items():
+            if _is_flat(polygon):
+                raise ValueError(f"zones.{name}: expected an area, found points on one line")
+
+    @property
+    def scheme(self) -> str | None:
+        """Of a source that is a URL."""
+        match = _SCHEME.match(self.source)
+        return match[1].lower() if match else None
+
+    @property
+    def pi_camera(self) -> int | None:
+        """The number of a Pi camera module."""
+        match = _PI_CAMERA.fullmatch(self.source)
+        return int(match[1] or 0) if match else None
+
+    @property
+    def capture_key(self) -> tuple[object, ...]:
+        """The settings that take effect only when the source is opened afresh."""
+        return self.source, self.resolution, self.fps, self.realtime, self.loop
 
     @property
     def shares(self) -> str | None:
         """The camera whose frames this one takes, if any."""
-        if self.source.startswith(SHARED_PREFIX):
-            return self.source.removeprefix(SHARED_PREFIX).strip()
+        if self.source.lower().startswith(SHARED_PREFIX):
+            return self.source[len(SHARED_PREFIX) :].strip()
         return None
+
+
+def _is_flat(points: tuple[Point, ...]) -> bool:
+    x0, y0 = points[0]
+    x1, y1 = next((point for point in points if point != points[0]), points[0])
+    return all(abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) < 1e-12 for x, y in points)

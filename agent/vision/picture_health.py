@@ -1,0 +1,65 @@
+"""Notices a camera that delivers frames but shows nothing: black, covered or frozen."""
+
+import zlib
+
+import cv2
+import numpy as np
+
+from agent.vision.frames import Image, thumbnail
+
+#: All that a check needs to have decoded.
+LEAST_SIZE = (160, 90)
+BLANK_SECONDS = 5.0
+FROZEN_SECONDS = 8.0
+#: Video compression repeats a still scene exactly, until its next key frame.
+FROZEN_VIDEO_SECONDS = 30.0
+
+BLACK = "the picture is black; check the lens cap and the lighting"
+COVERED = "the picture shows no detail; the lens may be covered"
+FROZEN = "the picture is frozen; the camera repeats one frame"
+
+_THUMBNAIL = (64, 36)
+_BLACK_LEVEL = 20
+#: Grey levels by which a cell must stand out from those around it to count as detail.
+_DETAIL_LEVEL = 2.0
+#: The share of the picture that may be lit or detailed all the same, as by a time stamp.
+_OVERLAY_SHARE = 0.04
+
+
+class PictureHealth:
+    """Shown about one frame a second. `problem` is set once a fault has lasted."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._blank_since: float | None = None
+        self._changed_at = 0.0
+        #: By shape, since frames are decoded at different sizes for inference and for this check.
+        self._checksums: dict[tuple[int, ...], int] = {}
+
+    def check(self, image: Image, now: float, frozen_after: float | None) -> None:
+        blank = _blankness(image)
+        if blank is None:
+            self._blank_since = None
+        elif self._blank_since is None:
+            self._blank_since = now
+        checksum = zlib.crc32(image[::4].tobytes())
+        if self._checksums.get(image.shape) != checksum:
+            if image.shape in self._checksums or len(self._checksums) > 4:
+                self._checksums.clear()
+            self._checksums[image.shape], self._changed_at = checksum, now
+        if self._blank_since is not None and now - self._blank_since >= BLANK_SECONDS:
+            self.problem = blank
+        elif frozen_after is not None and now - self._changed_at >= frozen_after:
+            self.problem = FROZEN
+        else:
+            self.problem = None
+
+
+def _blankness(image: Image) -> str | None:
+    grey = thumbnail(image, _THUMBNAIL).astype(np.float32)
+    if np.mean(grey > _BLACK_LEVEL) <= _OVERLAY_SHARE:
+        return BLACK
+    # The first blur takes out sensor noise; the second follows the glow through a cover.
+    smooth = cv2.blur(grey, (3, 3))
+    detail = cv2.absdiff(smooth, cv2.blur(smooth, (7, 7)))
+    return COVERED if np.mean(detail > _DETAIL_LEVEL) <= _OVERLAY_SHARE else None

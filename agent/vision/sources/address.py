@@ -1,0 +1,50 @@
+"""A network camera's URL, taken apart so that messages never hold its secrets."""
+
+import re
+import string
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote, urlsplit
+
+from agent.support.errors import InputError
+
+# With a password, all up to the last "@": people paste ones that hold "@", "/" or "#".
+_LOGIN = re.compile(r"(?![^/@]*:\d+/)([^/:?\[]*):(.*)@|([^/:?]*)@", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    host: str
+    port: int | None
+    #: What messages call it. Paths and queries are left out, since they may hold tokens.
+    name: str
+    #: All that follows the login.
+    rest: str = field(repr=False)
+    login: tuple[str, str] | None = field(repr=False)
+
+    def url(self, *, with_login: bool) -> str:
+        if not (with_login and self.login):
+            return f"{self.scheme}://{self.rest}"
+        user, password = (quote(part, safe="") for part in self.login)
+        return f"{self.scheme}://{user}:{password}@{self.rest}"
+
+
+def parse_address(url: str) -> Address:
+    scheme, _, rest = url.strip().partition("://")
+    scheme, login = scheme.lower(), None
+    if match := _LOGIN.match(rest):
+        login = (unquote(match[1] or match[3] or ""), unquote(match[2] or ""))
+        rest = rest[match.end() :]
+    rest = quote(rest, safe=string.punctuation)
+    try:
+        parts = urlsplit(f"//{rest}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host:
+        raise InputError(
+            f"expected {scheme}://[user:password@]host[:port]/path, found no valid host and port"
+        )
+    # A further "@" may mean that what looks like a host is part of a password.
+    name = f"the {scheme} camera" if "@" in rest else f"{scheme}://{parts.netloc}"
+    return Address(scheme, host, port, name, rest, login)
