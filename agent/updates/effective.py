@@ -1,0 +1,108 @@
+"""The settings that a local file and an overlay make together, and how two such differ."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from agent.config.loading import LocalConfig
+from agent.config.model import FileRef, ModelSettings
+from agent.config.overlay import MODEL_FILE, Overlay, merge, overrides, parse_overlay
+from agent.config.settings import Settings
+from agent.config.typed import to_typed
+from agent.support.errors import InputError
+from agent.updates.envelope import open_envelope
+from agent.updates.machine import Push
+from agent.updates.store import Store
+
+#: Model settings that only filter a model's answers, and so need no test and no probation.
+LIGHT_KEYS = ("threshold", "top_k", "classes", "ignore", "iou")
+
+
+class Desired(NamedTuple):
+    """What the worker should run."""
+
+    settings: Settings
+    config_version: int
+    #: The models on probation.
+    trial: list[str]
+
+
+def effective_settings(local: LocalConfig) -> tuple[Settings, list[str]]:
+    """The settings in force, and the keys that the overlay sets. Writes nothing.
+
+    Raises InputError if the store is unreadable or its overlay no longer fits the local file.
+    """
+    store = Store(local.settings.state_path)
+    if not (active := store.load().active):
+        return local.settings, []
+    try:
+        overlay = overlay_of(active)
+        return combine(local, overlay, store), overrides(overlay.content)
+    except InputError as error:
+        raise InputError(unusable(active, str(error))) from None
+
+
+def unusable(push: Push, cause: str) -> str:
+    return f"overlay version {push.version} cannot be used, so the local file runs alone: {cause}"
+
+
+def overlay_of(push: Push) -> Overlay:
+    return parse_overlay(open_envelope(push.envelope.encode()).document)
+
+
+def combine(local: LocalConfig, overlay: Overlay, store: Store) -> Settings:
+    """Merge, with each pushed file named by its place in the store. Raises InputError."""
+    models = dict(overlay.content.get("models", {}))
+    for name, model in overlay.models.items():
+        models[name] = _with_paths(models[name], model, store)
+    content = {**overlay.content, "models": models}
+    return to_typed(merge(local.document, content), Settings)
+
+
+def _with_paths(entry: dict[str, Any], model: ModelSettings, store: Store) -> dict[str, Any]:
+    def placed(file: FileRef, path: Path | None = None) -> dict[str, Any]:
+        assert file.sha256
+        path = path or store.file(file.sha256)
+        return {"path": str(path), "sha256": file.sha256.lower(), "url": None, "size": None}
+
+    folder, entry = store.model_folder(model), dict(entry)
+    if model.sha256:
+        entry |= placed(model, folder / MODEL_FILE)
+    if model.edgetpu:
+        entry["edgetpu"] = placed(model.edgetpu)
+    if model.files:
+        side_files = {name: placed(file, folder / name) for name, file in model.files.items()}
+        entry["files"] = entry["files"] | side_files
+    if model.expect:
+        entry["expect"] = [
+            placed(picture) | {"label": picture.label, "name": picture.name}
+            for picture in model.expect
+        ]
+    if isinstance(model.labels, str) and model.labels in model.files:
+        entry["labels"] = str(folder / model.labels)
+    return entry
+
+
+def changed_models(old: Settings, new: Settings) -> list[str]:
+    """The models that must be tested before `new` takes over from `old`."""
+
+    def essence(model: ModelSettings | None) -> ModelSettings | None:
+        return model and replace(model, **dict.fromkeys(LIGHT_KEYS))
+
+    return [
+        name
+        for name, model in new.models.items()
+        if essence(model) != essence(old.models.get(name))
+    ]
+
+
+def models_on_trial(old: Settings, new: Settings) -> list[str]:
+    """The models that some camera has not run before."""
+    changed = changed_models(old, new)
+    fresh = {
+        new.model_of(camera)
+        for camera in new.cameras
+        if new.model_of(camera) in changed or new.model_of(camera) != old.model_of(camera)
+    }
+    return [name for name in new.models if name in fresh]

@@ -1,0 +1,108 @@
+"""Weighs the worker's evidence about models on probation. No I/O: the caller brings the time."""
+
+from collections.abc import Iterable
+
+from agent.config.overlay import Conditions
+from agent.messages.updates import Code, Comparison
+from agent.messages.worker import Heartbeat
+from agent.updates.machine import Setback
+
+MIN_COMPARED_FRAMES = 5
+#: Inferences may be this far apart before the wait for them is reported.
+PATIENCE_SECONDS = 3.0
+
+
+class Probation:
+    """Its time runs from each model's first inference, and it ends with one more from each.
+
+    That last inference shows that no model has hung, which the worker takes a while to notice.
+    """
+
+    def __init__(
+        self, models: Iterable[str], seconds: float, conditions: Conditions, now: float
+    ) -> None:
+        self.comparison: dict[str, Comparison] = {}
+        self.setback: Setback | None = None
+        self.progress = 0.0
+        self.waiting_for: list[str] = []
+        #: A new worker does not hold the old model, so the comparison has to start again.
+        self.comparison_lost = False
+        self._seconds = seconds
+        self._conditions = conditions
+        self._inferences = dict.fromkeys(models, 0)
+        self._began: float | None = None
+        self._quiet_since = now
+        self._owing = set(self._inferences)
+        self._time_is_up = False
+
+    @property
+    def passed(self) -> bool:
+        served = self._time_is_up and not self._owing and not self._too_few_compared()
+        return not self.setback and not self.comparison_lost and (served or not self._inferences)
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The models whose conditions had nothing to be measured against."""
+        if self._conditions == Conditions():
+            return []
+        return [name for name in self._inferences if name not in self.comparison]
+
+    def worker_failed(self, reason: str, blame_model: bool) -> None:
+        if blame_model:
+            self._fail(Code.CRASHED, reason)
+        elif self._conditions != Conditions():
+            self.comparison_lost = True
+
+    def observe(self, heartbeat: Heartbeat, now: float) -> None:
+        for name in self._inferences:
+            self._observe_model(name, heartbeat)
+        if self._began is None and not self._owing:
+            self._began = now
+        if self._began is not None and not self._time_is_up:
+            self._quiet_since = now
+            self._time_is_up = now - self._began >= self._seconds
+            self.progress = 1.0 if self._time_is_up else (now - self._began) / self._seconds
+            if self._time_is_up:
+                self._owing = set(self._inferences)
+        overdue = now - self._quiet_since > PATIENCE_SECONDS
+        self.waiting_for = sorted(self._owing | self._too_few_compared()) if overdue else []
+        if self.passed:
+            for name, comparison in self.comparison.items():
+                self._judge(name, comparison)
+
+    def _observe_model(self, name: str, heartbeat: Heartbeat) -> None:
+        if (model := heartbeat.models.get(name)) and model.state == "failed":
+            self._fail(Code.BAD_MODEL, f"models.{name}: the worker can no longer load it")
+        if not (trial := heartbeat.trials.get(name)):
+            return
+        if trial.error:
+            self._fail(Code.BAD_OUTPUT, f"models.{name}: {trial.error}")
+        if trial.comparison:
+            self.comparison[name] = trial.comparison
+        # Not "greater": a restarted worker counts from zero.
+        if trial.inferences and trial.inferences != self._inferences[name]:
+            self._owing.discard(name)
+        self._inferences[name] = trial.inferences
+
+    def _too_few_compared(self) -> set[str]:
+        if self._conditions == Conditions():
+            return set()
+        return {name for name, seen in self.comparison.items() if seen.frames < MIN_COMPARED_FRAMES}
+
+    def _judge(self, name: str, seen: Comparison) -> None:
+        least, most = self._conditions.min_agreement, self._conditions.max_slowdown
+        if least is not None and seen.agreement < least:
+            self._fail(
+                Code.DISAGREES,
+                f"models.{name}: expected to agree with the old model on {least:.0%} of frames, "
+                f"found {seen.agreement:.0%} of {seen.frames}",
+            )
+        if most is not None and seen.new_ms > most * seen.old_ms:
+            self._fail(
+                Code.TOO_SLOW,
+                f"models.{name}: expected at most {most:g} times the old model's "
+                f"{seen.old_ms:.1f} ms a frame, found {seen.new_ms:.1f} ms",
+            )
+
+    def _fail(self, code: Code, reason: str) -> None:
+        self.setback = self.setback or Setback(code, reason)

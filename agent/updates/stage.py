@@ -1,0 +1,94 @@
+"""Tells the worker what to run: the last good settings, or a push on probation."""
+
+import asyncio
+import time
+from typing import Protocol
+
+from agent.config.overlay import Conditions
+from agent.config.settings import Settings
+from agent.messages.updates import Code
+from agent.messages.worker import Heartbeat
+from agent.support.errors import Failure
+from agent.updates.effective import Desired
+from agent.updates.machine import Setback
+from agent.updates.probation import Probation
+from agent.updates.report import Reporter
+
+#: A worker that cannot start must not hold up the push that would mend it.
+MAX_RETURN_SECONDS = 10.0
+
+
+class Host(Protocol):
+    async def apply(
+        self, settings: Settings, config_version: int, trial: list[str], strict: bool
+    ) -> None:
+        """Return once the worker has switched. With `strict`, raise Failure and keep the old."""
+
+
+class Stage:
+    def __init__(self, host: Host, reporter: Reporter) -> None:
+        self.probation: Probation | None = None
+        self._host = host
+        self._reporter = reporter
+        #: None after a switch that was cancelled half-way.
+        self.running: Desired | None = None
+        self._returning: asyncio.Task[None] | None = None
+        self._news = asyncio.Event()
+
+    async def switch(self, desired: Desired) -> None:
+        """Raises Failure if the worker cannot run it, and then nothing has changed."""
+        before, self.running = self.running, None
+        try:
+            await self._host.apply(*desired, strict=True)
+        except Failure:
+            self.running = before
+            raise
+        self.running, self.probation = desired, None
+
+    async def settle(self, good: Desired) -> None:
+        """End any probation, and run settings that are known to be good."""
+        self.probation = None
+        if self.running != good:
+            self.running = good
+            self._returning = asyncio.create_task(self._host.apply(*good, strict=False))
+            await asyncio.wait([self._returning], timeout=MAX_RETURN_SECONDS)
+
+    async def begin_probation(self, candidate: Desired, conditions: Conditions) -> Probation:
+        """Switch to a push, unless that is done. Raises Setback."""
+        if self.probation is None:
+            try:
+                await self.switch(candidate)
+            except Failure as error:
+                code = Code.BAD_MODEL if candidate.trial else Code.INVALID
+                raise Setback(code, str(error)) from None
+            seconds = candidate.settings.updates.probation
+            self.probation = Probation(candidate.trial, seconds, conditions, time.monotonic())
+        return self.probation
+
+    async def watch(self, probation: Probation) -> None:
+        """Wait until it has passed or must begin again. Raises Setback."""
+        while not (probation.setback or probation.passed or probation.comparison_lost):
+            if probation.waiting_for:
+                reason = f"waiting for a camera to give {', '.join(probation.waiting_for)} frames"
+                self._reporter.waiting(Setback(Code.NO_FRAMES, reason))
+            else:
+                self._reporter.progress(probation.progress, probation.comparison)
+            self._news.clear()
+            await self._news.wait()
+        if probation.setback:
+            raise probation.setback
+
+    def heartbeat(self, heartbeat: Heartbeat) -> None:
+        running = self.running
+        if self.probation and running and heartbeat.config_version == running.config_version:
+            self.probation.observe(heartbeat, time.monotonic())
+            self._news.set()
+
+    def worker_failed(self, reason: str, blame_model: bool) -> None:
+        if self.probation:
+            self.probation.worker_failed(reason, blame_model)
+            self._news.set()
+
+    def close(self) -> None:
+        if self._returning:
+            self._returning.cancel()

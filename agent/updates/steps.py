@@ -1,0 +1,131 @@
+"""The work of each state. It may be cancelled anywhere, and begins again from the record."""
+
+import asyncio
+import logging
+
+from agent.config.overlay import NotAllowed, Overlay
+from agent.messages.updates import Code, PushState
+from agent.support.backoff import Backoff
+from agent.support.errors import InputError, one_line
+from agent.updates import machine
+from agent.updates.effective import Desired, changed_models, combine, models_on_trial
+from agent.updates.fetching import Fetcher
+from agent.updates.ledger import Ledger
+from agent.updates.machine import Event, Push, Record, Setback
+from agent.updates.report import Reporter
+from agent.updates.stage import Stage
+from agent.updates.tasks import in_thread
+from agent.updates.tester import Tester
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 60.0
+
+
+class Steps:
+    def __init__(
+        self, ledger: Ledger, stage: Stage, fetcher: Fetcher, tester: Tester, reporter: Reporter
+    ) -> None:
+        self._ledger = ledger
+        self._stage = stage
+        self._fetcher = fetcher
+        self._tester = tester
+        self._reporter = reporter
+
+    async def run(self) -> None:
+        """Carry the pending push, if any, to its end, and leave the last good settings running."""
+        ledger = self._ledger
+        if ledger.record.pending:
+            await self._stage.settle(ledger.good)
+            try:
+                await self._carry(ledger.record.pending)
+            except Exception as error:
+                await ledger.note(self._failed(error))
+        await self._stage.settle(ledger.good)
+        self._reporter.show(ledger.record)
+        # With no record at all, the files may be all that is left of one that was set aside.
+        if ledger.record != machine.EMPTY:
+            await ledger.collect_garbage()
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        while not ledger.saved:
+            await ledger.note(ledger.record)
+            await asyncio.sleep(backoff.next())
+
+    def _failed(self, error: Exception) -> Record:
+        if not isinstance(error, Setback):
+            # A push must reach an end whatever goes wrong, or its operator waits for ever.
+            log.error("a push met an unexpected fault", exc_info=error)
+            error = Setback(Code.CRASHED, f"{type(error).__name__}: {one_line(error)}")
+        return machine.advance(self._evidence(), Event.FAILED, error.code, str(error))
+
+    def _evidence(self) -> Record:
+        probation = self._stage.probation
+        record = self._ledger.record
+        return machine.compared(record, probation.comparison) if probation else record
+
+    async def _carry(self, push: Push) -> None:
+        steps = {
+            PushState.RECEIVED: self._make_room,
+            PushState.DOWNLOADING: self._download,
+            PushState.TESTING: self._test,
+            PushState.PROBATION: self._watch,
+        }
+        overlay, candidate = await in_thread(self._read, push)
+        if push.state in machine.RISKY:
+            # The attempt is counted on disk before the model can bring the board down again.
+            await self._commit(self._ledger.record)
+            await self._download(overlay, candidate)
+        while pending := self._ledger.record.pending:
+            self._reporter.show(self._ledger.record)
+            remark = await steps[pending.state](overlay, candidate) or ()
+            record = machine.advance(self._evidence(), Event.PASSED, *remark)
+            if pending.state is PushState.RECEIVED:
+                await self._ledger.note(record)
+            else:
+                await self._commit(record)
+
+    def _read(self, push: Push) -> tuple[Overlay, Desired]:
+        try:
+            overlay = self._ledger.overlay(push)
+            settings = combine(self._ledger.local, overlay, self._ledger.store)
+        except InputError as error:
+            code = Code.NOT_ALLOWED if isinstance(error, NotAllowed) else Code.INVALID
+            raise Setback(code, str(error)) from None
+        trial = models_on_trial(self._ledger.good.settings, settings)
+        return overlay, Desired(settings, push.version, trial)
+
+    async def _commit(self, record: Record) -> None:
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        while True:
+            if self._stage.probation and self._stage.probation.setback:
+                raise self._stage.probation.setback
+            try:
+                return await self._ledger.commit(record)
+            except OSError as error:
+                self._reporter.waiting(Setback(Code.DISK, f"cannot save: {error.strerror}"))
+            await asyncio.sleep(backoff.next())
+
+    async def _make_room(self, overlay: Overlay, candidate: Desired) -> None:
+        await self._ledger.collect_garbage()
+
+    async def _download(self, overlay: Overlay, candidate: Desired) -> None:
+        await self._fetcher.fetch(overlay, int(candidate.settings.updates.max_download_mb * 2**20))
+
+    async def _test(self, overlay: Overlay, candidate: Desired) -> None:
+        settings = candidate.settings
+        for name in changed_models(self._ledger.good.settings, settings):
+            await self._tester(name, settings.models[name], settings)
+        await self._stage.begin_probation(candidate, overlay.header.conditions)
+
+    async def _watch(self, overlay: Overlay, candidate: Desired) -> tuple[Code, str] | None:
+        while True:
+            probation = await self._stage.begin_probation(candidate, overlay.header.conditions)
+            await self._stage.watch(probation)
+            if probation.passed:
+                break
+            await self._stage.settle(self._ledger.good)
+        if names := ", ".join(probation.unchecked):
+            reason = f"the conditions were not checked: {names} had no old model on the CPU"
+            return Code.NOT_COMPARED, reason
+        return None

@@ -1,0 +1,99 @@
+"""Tries a model in a throwaway process, under a time and a memory limit."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+
+from agent.config.model import ModelSettings
+from agent.config.settings import InferenceSettings, Settings
+from agent.messages.updates import Code
+from agent.support.child import child_environment, describe_exit, python_command, resident_bytes
+from agent.support.errors import one_line
+from agent.updates.machine import Setback
+
+TRIAL_MODULE = "agent.vision.trial"
+WATCH_SECONDS = 0.05
+#: The default memory limit, as a share of what is free: the worker must load the model too.
+SHARE_OF_FREE_MEMORY = 0.75
+
+#: Takes a model's name, its settings and the device's. Raises Setback to reject it.
+Tester = Callable[[str, ModelSettings, Settings], Awaitable[None]]
+
+
+class Request(msgspec.Struct):
+    model: ModelSettings
+    inference: InferenceSettings
+
+
+class Verdict(msgspec.Struct):
+    code: Code | None = None
+    reason: str = ""
+
+
+async def try_model(name: str, model: ModelSettings, settings: Settings) -> None:
+    try:
+        verdict = await _run(Request(model, settings.inference), settings)
+    except OSError as error:
+        verdict = Verdict(Code.CRASHED, f"cannot run the test: {one_line(error)}")
+    if verdict.code:
+        # The store's paths mean nothing to an operator.
+        reason = verdict.reason.replace(f"{Path(model.path).parent}/", "") if model.path else None
+        raise Setback(verdict.code, f"models.{name}: {reason or verdict.reason}")
+
+
+async def _run(request: Request, settings: Settings) -> Verdict:
+    policy = settings.updates
+    limit = policy.test_memory_mb * 2**20 if policy.test_memory_mb else _default_memory_limit()
+    deadline = time.monotonic() + policy.test_timeout
+    process = await asyncio.create_subprocess_exec(
+        *python_command(TRIAL_MODULE),
+        env=child_environment(),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        process_group=0,
+    )
+    talk = asyncio.create_task(process.communicate(msgspec.json.encode(request)))
+    try:
+        while not talk.done():
+            if time.monotonic() > deadline:
+                return Verdict(
+                    Code.TIMED_OUT,
+                    f"the test took over {policy.test_timeout:g} s (updates.test_timeout)",
+                )
+            if _resident(process.pid) > limit:
+                return Verdict(
+                    Code.OUT_OF_MEMORY,
+                    f"the test took over {limit / 2**20:.0f} MB of memory (updates.test_memory_mb)",
+                )
+            await asyncio.wait([talk], timeout=WATCH_SECONDS)
+    finally:
+        if not talk.done():
+            # The whole group, as tuning has a process of its own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await asyncio.wait([talk])
+    try:
+        return msgspec.json.decode(talk.result()[0], type=Verdict)
+    except msgspec.DecodeError:
+        return Verdict(Code.CRASHED, f"the test {describe_exit(await process.wait())}")
+
+
+def _resident(pid: int) -> int:
+    try:
+        return resident_bytes(pid)
+    except OSError:
+        return 0
+
+
+def _default_memory_limit() -> float:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
+            return int(found[1]) * 1024 * SHARE_OF_FREE_MEMORY
+    return float("inf")

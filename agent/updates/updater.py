@@ -1,0 +1,171 @@
+"""Takes pushes from the broker and carries each through its states."""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from agent.config.loading import LocalConfig
+from agent.link.link import Link, Message
+from agent.messages.topics import Topics
+from agent.messages.updates import Refusal
+from agent.messages.worker import Heartbeat
+from agent.support.errors import Failure, InputError, one_line
+from agent.support.problems import Problems
+from agent.updates import machine
+from agent.updates.admission import admit
+from agent.updates.effective import Desired
+from agent.updates.fetching import Fetcher
+from agent.updates.ledger import Ledger
+from agent.updates.machine import Push
+from agent.updates.report import Reporter
+from agent.updates.signature import PublicKey, read_public_key
+from agent.updates.stage import Host, Stage
+from agent.updates.steps import Steps
+from agent.updates.tasks import in_thread
+from agent.updates.tester import Tester, try_model
+
+log = logging.getLogger(__name__)
+
+#: In a flood on `config/set` the oldest messages are dropped: the newest is the desired state.
+MAX_WAITING_MESSAGES = 16
+
+
+class Updater:
+    """Call `start` first. While no push is under way it only sleeps."""
+
+    def __init__(
+        self,
+        local: LocalConfig,
+        link: Link,
+        host: Host,
+        problems: Problems,
+        tester: Tester | None = None,
+    ) -> None:
+        self._link = link
+        self._problems = problems
+        self._topics = Topics(local.settings.mqtt.prefix, local.settings.device_id)
+        self._reporter = Reporter(link, self._topics)
+        self._ledger = Ledger(local, problems)
+        self._stage = Stage(host, self._reporter)
+        fetcher = Fetcher(link, self._ledger.store, self._reporter)
+        self._steps = Steps(self._ledger, self._stage, fetcher, tester or try_model, self._reporter)
+        self._inbox: deque[Message] = deque(maxlen=MAX_WAITING_MESSAGES)
+        self._mail = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._job: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def start(self) -> Desired:
+        """The last good settings, from the store. An interrupted push resumes in `run`."""
+        self._ledger.open()
+        self._stage.running = self._ledger.good
+        self._note_keys(_read_keys(self._ledger.local)[1])
+        self._reporter.show(self._ledger.record)
+        return self._ledger.good
+
+    async def run(self) -> None:
+        self._link.subscribe(self._topics.config_set, self._arrived)
+        try:
+            self._resume()
+            while True:
+                await self._mail.wait()
+                self._mail.clear()
+                while self._inbox:
+                    async with self._turn:
+                        await self._consider(self._inbox.popleft())
+        finally:
+            self._closed = True
+            await self._halt()
+            self._stage.close()
+
+    def close(self) -> None:
+        """Note a clean stop."""
+        self._closed = True
+        if self._job:
+            self._job.cancel()
+        self._ledger.close()
+
+    def heartbeat(self, heartbeat: Heartbeat) -> None:
+        self._stage.heartbeat(heartbeat)
+
+    def worker_failed(self, reason: str, blame_model: bool) -> None:
+        self._stage.worker_failed(reason, blame_model)
+
+    async def reload(self, local: LocalConfig) -> None:
+        """Run a new local file under the overlay. Raises EdgesightError, keeping the old."""
+        if errors := _read_keys(local)[1]:
+            raise InputError(f"updates.trusted_keys: {errors[0]}")
+        async with self._turn, self._halted():
+            good, problem = await in_thread(self._ledger.last_good, local)
+            await self._stage.switch(good)
+            self._ledger.adopt(local, good, problem)
+        self._note_keys([])
+        # A push that was refused for want of a key is delivered again.
+        self._link.subscribe(self._topics.config_set, self._arrived)
+
+    async def reset(self) -> None:
+        """Forget the overlay and its version, and run the local file. Raises Failure."""
+        async with self._turn, self._halted():
+            try:
+                await self._ledger.commit(machine.forget(self._ledger.record))
+            except OSError as error:
+                raise Failure(f"cannot reset: {one_line(error)}") from None
+            log.info("reset: the local file runs alone")
+            await self._stage.settle(self._ledger.good)
+            self._reporter.show(self._ledger.record)
+        self._link.subscribe(self._topics.config_set, self._arrived)
+
+    def _arrived(self, message: Message) -> None:
+        self._inbox.append(message)
+        self._mail.set()
+
+    async def _consider(self, message: Message) -> None:
+        def decide() -> tuple[Push | Refusal | None, list[str]]:
+            record, local = self._ledger.record, self._ledger.local
+            keys, errors = _read_keys(local)
+            return admit(message.payload, message.retained, record, local.settings, keys), errors
+
+        decision, key_errors = await in_thread(decide)
+        self._note_keys(key_errors)
+        if isinstance(decision, Refusal):
+            self._reporter.refuse(decision)
+        elif decision:
+            async with self._halted():
+                before = self._ledger.record
+                await self._ledger.note(machine.accept(before, decision))
+                self._reporter.show(machine.supersede(before, decision))
+                self._reporter.show(self._ledger.record)
+
+    @contextlib.asynccontextmanager
+    async def _halted(self) -> AsyncIterator[None]:
+        await self._halt()
+        try:
+            yield
+        finally:
+            self._resume()
+
+    async def _halt(self) -> None:
+        if self._job:
+            self._job.cancel()
+            await asyncio.wait([self._job])
+
+    def _resume(self) -> None:
+        if not self._closed:
+            self._job = asyncio.create_task(self._steps.run())
+
+    def _note_keys(self, errors: list[str]) -> None:
+        self._problems.set("updates.trusted_keys", "; ".join(errors) or None)
+
+
+def _read_keys(local: LocalConfig) -> tuple[list[PublicKey], list[str]]:
+    """The trusted keys, and what is wrong with the others: one bad file must not lock all out."""
+    keys, errors = [], []
+    for path in local.settings.updates.trusted_keys:
+        try:
+            keys.append(read_public_key(Path(path)))
+        except InputError as error:
+            errors.append(str(error))
+    return keys, errors
