@@ -72,7 +72,7 @@ def disagreement(probe: Graph, original: Answers, rewritten: Answers) -> str | N
         if index in evidence:
             spread = float(np.sqrt(expected.var(axis=0, ddof=1).mean()))
             error = float(np.sqrt(np.square(expected - found).mean()))
-            if spread == 0:
+            if (expected == expected[0]).all():
                 return "the model gave every test picture the same answer, which proves nothing"
             if error > EVIDENCE_TOLERANCE * spread:
                 return f"its answers differ by {error / spread:.0%} of their spread"

@@ -1,0 +1,165 @@
+"""The catalogue against a loopback mirror."""
+
+import csv
+import functools
+import hashlib
+import http.server
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from agent.model.catalog import CATALOG, GITHUB, fetch_catalog
+from agent.model.catalog_resnet import read_safetensors, resnet_graph
+from agent.support.errors import Failure, InputError
+from agent.tflite.archive import read_archive
+from agent.tflite.metadata import read_metadata
+from agent.tflite.reader import read_graph
+from tests.tflite.running import each_runtime, noise, run
+from tests.tflite.test_builder import patches
+
+FROM_GITHUB = [name for name, entry in CATALOG.items() if entry.sources[0].host is GITHUB]
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """Serves `mirror.files`, by path, in place of both hosts."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append(self.path)
+            if self.path[1:] not in server.files:
+                return self.send_error(404)
+            content = server.files[self.path[1:]]()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests = {}, []
+        for variable in ("EDGESIGHT_GITHUB_MIRROR", "HF_ENDPOINT"):
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def github(mirror, zoo):
+    """The mirror, with each zoo file where its repository has it."""
+    for row in csv.DictReader((zoo / "sources.tsv").read_text().splitlines(), delimiter="\t"):
+        path = "/".join(row[key] for key in ("github_repo", "revision", "path"))
+        mirror.files[path] = (zoo / row["file"]).read_bytes
+    return mirror
+
+
+@pytest.mark.parametrize("name", FROM_GITHUB)
+def test_each_entry_is_fetched_once_with_its_side_files(github, tmp_path, name):
+    seen = []
+    model = fetch_catalog(name, tmp_path, lambda done, total: seen.append((done, total)))
+    assert read_graph(model.read_bytes()).operators
+    assert {path.name for path in model.parent.iterdir()} == {s.name for s in CATALOG[name].sources}
+    assert seen[-1] == (model.stat().st_size,) * 2
+    assert fetch_catalog(f" {name.upper()}", tmp_path) == model
+    assert len(github.requests) == len(CATALOG[name].sources)
+
+
+def test_two_programs_can_fetch_at_once(github, tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(fetch_catalog, ["ssd"] * 3, [tmp_path] * 3))) == 1
+    assert len(github.requests) == 1
+
+
+def test_other_bytes_are_refused_and_not_kept(mirror, tmp_path):
+    with pytest.raises(Failure, match="404"):
+        fetch_catalog("ssd", tmp_path)
+    mirror.files[CATALOG["ssd"].sources[0].path] = lambda: b"<html>sign in</html>"
+    with pytest.raises(Failure, match="expected SHA-256"):
+        fetch_catalog("ssd", tmp_path)
+    assert not list(tmp_path.glob("catalog/*/*"))
+
+
+def test_an_unknown_name_gets_the_nearest(tmp_path):
+    with pytest.raises(InputError, match="the nearest is movenet"):
+        fetch_catalog("movnet", tmp_path)
+
+
+@functools.cache
+def tiny_resnet():
+    """Weights with timm's names, for one plain block and one that shrinks."""
+    weights = {"fc.weight": noise(3, 6), "fc.bias": noise(3)}
+    layers = [
+        ("conv1", "bn1", 4, 3, 7),
+        ("layer1.0.conv1", "layer1.0.bn1", 4, 4, 3),
+        ("layer1.0.conv2", "layer1.0.bn2", 4, 4, 3),
+        ("layer2.0.conv1", "layer2.0.bn1", 6, 4, 3),
+        ("layer2.0.conv2", "layer2.0.bn2", 6, 6, 3),
+        ("layer2.0.downsample.0", "layer2.0.downsample.1", 6, 4, 1),
+    ]
+    for seed, (conv, norm, outputs, inputs, size) in enumerate(layers):
+        weights[f"{conv}.weight"] = noise(outputs, inputs, size, size, seed=seed) / size / 3
+        parts = noise(4, outputs, seed=seed)
+        weights |= {f"{norm}.weight": parts[0], f"{norm}.bias": parts[1]}
+        weights |= {f"{norm}.running_mean": parts[2], f"{norm}.running_var": 1 + parts[3] ** 2}
+    return weights
+
+
+def safetensors(weights):
+    header, body = {"__metadata__": {"format": "pt"}}, b""
+    for name, values in weights.items():
+        span = [len(body), len(body) + values.nbytes]
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": span}
+        body += values.tobytes()
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + body
+
+
+@each_runtime
+def test_the_resnet_graph_pads_and_normalises_as_pytorch_does(runtime):
+    weights, picture = tiny_resnet(), noise(1, 32, 32, 3)
+
+    def windows(x, size, stride, fill=0.0):
+        around = [(0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)]
+        padded = np.pad(x, around, constant_values=fill)
+        return patches(padded, (size, size), (stride, stride), (1, 1), "VALID")
+
+    def layer(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        y = np.einsum("yxchw,ochw->yxo", windows(x, kernel.shape[2], stride), kernel)[None]
+        y = (y - weights[f"{norm}.running_mean"]) / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+        return y * weights[f"{norm}.weight"] + weights[f"{norm}.bias"]
+
+    def block(x, name, stride):
+        y = layer(x, f"{name}.conv1", f"{name}.bn1", stride).clip(0)
+        return layer(y, f"{name}.conv2", f"{name}.bn2")
+
+    x = windows(layer(picture, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max((3, 4))[None]
+    x = (x + block(x, "layer1.0", 1)).clip(0)
+    shortcut = layer(x, "layer2.0.downsample.0", "layer2.0.downsample.1", 2)
+    x = (shortcut + block(x, "layer2.0", 2)).clip(0)
+    odds = np.exp(x.mean((1, 2)) @ weights["fc.weight"].T + weights["fc.bias"])
+    graph = resnet_graph(read_safetensors(safetensors(weights)), size=32)
+    np.testing.assert_allclose(run(graph, picture, runtime)[0], odds / odds.sum(), rtol=1e-3)
+
+
+def test_resnet18_is_built_from_a_hugging_face_mirror(mirror, tmp_path, monkeypatch):
+    names = {"id2label": {"0": "tabby, tabby cat", "1": "dog", "2": "hen"}}
+    contents = [json.dumps(names).encode(), safetensors(tiny_resnet())]
+    sources = []
+    for source, content in zip(CATALOG["resnet18"].sources, contents, strict=True):
+        mirror.files[source.path] = lambda content=content: content
+        sources.append(replace(source, sha256=hashlib.sha256(content).hexdigest()))
+    monkeypatch.setitem(CATALOG, "resnet18", replace(CATALOG["resnet18"], sources=tuple(sources)))
+    model = fetch_catalog("resnet18", tmp_path)
+    assert list(model.parent.iterdir()) == [model]
+    assert read_archive(model.read_bytes()) == {"labels.txt": b"tabby\ndog\nhen\n"}
+    metadata = read_metadata(read_graph(model.read_bytes()))
+    assert metadata.inputs[0].normalization.mean == pytest.approx((123.675, 116.28, 103.53))

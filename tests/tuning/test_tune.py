@@ -1,0 +1,182 @@
+"""The trial, and the cache of its choices."""
+
+import os
+import sys
+import time
+
+import msgspec
+import numpy as np
+import pytest
+
+from agent.model import tuning, tuning_threads, tuning_variants
+from agent.model.tuning import Choice, tune, variant_path
+from agent.model.tuning_threads import choose_threading, leanest
+from agent.model.tuning_variants import choose_variant
+from agent.tflite.builder import GraphBuilder
+from agent.tflite.rewrite.int8 import to_int8
+from agent.tflite.writer import write_graph
+from tests.tflite.running import run
+from tests.tuning.graphs import classifier
+
+SMALL = write_graph(classifier())
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(SMALL)
+    return tmp_path / "model.tflite"
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """Stands in for the trial, always choosing int8, and lists its calls."""
+    calls = []
+
+    def trial(model, runtime, entry):
+        calls.append(entry)
+        variant_path(entry, "int8").write_bytes(b"rewritten")
+        return Choice("faster", 1, 1, 1, "int8", size=len(b"rewritten"))
+
+    monkeypatch.setattr(tuning, "_run_trial", trial)
+    return calls
+
+
+def race(content=SMALL, seconds=60):
+    return choose_variant(content, "auto", time.process_time() + seconds)
+
+
+def test_a_real_trial_times_every_variant_and_is_remembered(zoo, tmp_path):
+    model = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
+    assert tune(model, "a", "auto", tmp_path, measure=False).reason == "not tuned yet"
+    choice = tune(model, "a", "auto", tmp_path)
+    assert choice.timings.keys() == {"shipped", "int8", "mixed", "float32"}
+    assert "refused" not in choice.reason
+    assert choice.interpreters * choice.parallel_threads <= tuning.usable_cores()
+    assert run(choice.path, 0)[0].shape == (1, 1001)
+    assert tune(model, "a", "auto", tmp_path, measure=False) == choice
+
+
+def test_a_file_that_is_no_model_runs_as_shipped(model, tmp_path):
+    model.write_bytes(b"<html>")
+    choice = tune(model, "a", "auto", tmp_path)
+    assert (choice.variant, choice.path) == ("shipped", model)
+    assert "a web page" in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [("import os; os.kill(os.getpid(), 9)", "SIGKILL"), ("import time; time.sleep(60)", "over")],
+)
+def test_a_failed_trial_is_retried_only_later(model, tmp_path, monkeypatch, script, reason):
+    monkeypatch.setattr(tuning, "python_command", lambda *_: [sys.executable, "-c", script])
+    monkeypatch.setattr(tuning, "MAX_TRIAL_SECONDS", 0.2 if "sleep" in script else 30)
+    assert reason in tune(model, "a", "auto", tmp_path).reason
+    assert reason in tune(model, "a", "auto", tmp_path, measure=False).reason
+    monkeypatch.setattr(tuning, "RETRY_SECONDS", 0)
+    assert tune(model, "a", "auto", tmp_path, measure=False).reason == "not tuned yet"
+
+
+def test_a_cache_that_cannot_be_written_is_no_obstacle(model):
+    choice = tune(model, "a", "auto", model / "not a folder")
+    assert (choice.variant, choice.path) == ("shipped", model)
+
+
+def test_the_choice_is_kept_by_model_runtime_and_processor(model, tmp_path, trials, monkeypatch):
+    for sha256 in "aab":
+        tune(model, sha256, "auto", tmp_path)
+    monkeypatch.setattr(tuning, "runtime_version", lambda _: "99")
+    tune(model, "a", "auto", tmp_path)
+    monkeypatch.setattr(tuning, "_processor", lambda: ["another board"])
+    tune(model, "a", "auto", tmp_path)
+    assert len(trials) == len(set(trials)) == 4
+
+
+@pytest.mark.parametrize("suffix", ["json", "tflite"])
+def test_a_damaged_cache_is_made_again(model, tmp_path, trials, suffix):
+    tune(model, "a", "auto", tmp_path)
+    next((tmp_path / "tuning").glob(f"*.{suffix}")).write_bytes(b"{")
+    assert tune(model, "a", "auto", tmp_path).path.read_bytes() == b"rewritten"
+    assert len(trials) == 2
+
+
+def test_the_cache_forgets_what_was_used_longest_ago(model, tmp_path, trials, monkeypatch):
+    monkeypatch.setattr(tuning, "MAX_CACHED_MODELS", 2)
+    for sha256 in "abac":
+        for path in tmp_path.glob("tuning/*"):
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        tune(model, sha256, "auto", tmp_path)
+    kept = [tune(model, sha256, "auto", tmp_path, measure=False).variant for sha256 in "abc"]
+    assert kept == ["int8", "shipped", "int8"]
+    monkeypatch.setattr(tuning, "MAX_CACHE_BYTES", 1)
+    tune(model, "d", "auto", tmp_path)
+    assert len(list(tmp_path.glob("tuning/*"))) == 2
+
+
+def test_a_stored_choice_of_the_first_format_still_opens():
+    stored = b'{"reason":"r","threads":2,"interpreters":2,"parallel_threads":1,"format":1}'
+    assert msgspec.json.decode(stored, type=Choice) == Choice("r", 2, 2, 1)
+
+
+def test_the_fastest_rewrite_is_refused_when_it_disagrees(monkeypatch):
+    def broken(graph):
+        graph = to_int8(graph)
+        weights = graph.tensors[graph.operators[1].inputs[1]]
+        weights.data = -weights.data
+        return graph
+
+    monkeypatch.setitem(tuning_variants.REWRITES, "int8", broken)
+    monkeypatch.setitem(tuning_variants._HANDICAPS, "int8", 1e-9)
+    monkeypatch.setitem(tuning_variants._HANDICAPS, "float32", 1e-6)
+    outcome = race()
+    assert outcome.variant == "float32"
+    assert "int8 was refused" in outcome.reason
+    np.testing.assert_allclose(run(outcome.content, 9)[0], run(SMALL, 9)[0].astype(int), atol=8)
+
+
+def test_reasons_for_running_as_shipped():
+    builder = GraphBuilder()
+    assert (
+        "not a uint8"
+        in race(write_graph(builder.finish(builder.softmax(builder.input([1, 2]))))).reason
+    )
+    assert "ABS" in race(write_graph(classifier(lambda b, x: b.operator("ABS", [x])))).reason
+    assert "too slow" in race(seconds=0).reason
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [
+        ({(1, 1): 50, (1, 2): 52, (2, 1): 51}, (1, 1)),
+        ({(1, 1): 50, (1, 2): 90, (2, 1): 88}, (2, 1)),
+        ({(1, 1): 50, (1, 2): 90, (2, 1): 60}, (1, 2)),
+    ],
+)
+def test_a_core_must_earn_its_place(rates, expected):
+    assert leanest(rates) == expected
+
+
+def test_threads_are_measured_only_on_a_quiet_device(monkeypatch):
+    monkeypatch.setattr(tuning_threads, "_SPELL_SECONDS", 0.001)
+    monkeypatch.setattr(tuning_threads, "_others_seconds", lambda: 0.0)
+    assert choose_threading(SMALL, "auto", 4, 30).rates.keys() == {
+        "1x1",
+        "1x2",
+        "1x4",
+        "2x2",
+        "4x1",
+    }
+    monkeypatch.setattr(tuning_threads, "_others_seconds", time.monotonic)
+    busy = choose_threading(SMALL, "auto", 4, 30)
+    assert (busy.threads, busy.parallel, busy.rates) == (4, (4, 1), {})
+    assert "busy" in busy.note
+
+
+@pytest.mark.slow
+def test_a_model_whose_one_invoke_outlasts_the_trial_is_cut_short(model, tmp_path):
+    builder = GraphBuilder()
+    x = builder.input((1, 256, 256, 64))
+    weights = builder.constant(np.ones((64, 15, 15, 64)) * 1e-5)
+    for _ in range(30):
+        x = builder.conv2d(x, weights)
+    model.write_bytes(write_graph(builder.finish(x)))
+    assert "too slow" in tune(model, "a", "auto", tmp_path).reason
