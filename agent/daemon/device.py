@@ -17,6 +17,8 @@ class Device(Protocol):
     settings: Settings
     #: Each loaded model's reportable labels.
     labels: dict[str, list[str]]
+    #: Each loaded model's task; it changes together with `labels`.
+    tasks: dict[str, str]
     summaries: dict[str, Summary]
     #: Called when `settings` or `labels` change.
     on_change: list[Callable[[], None]]

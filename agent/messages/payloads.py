@@ -10,6 +10,7 @@ ONLINE = b"online"
 OFFLINE = b"offline"
 
 Box = tuple[int, int, int, int]
+CommandId = str | int | float | None
 
 encode = msgspec.json.Encoder().encode
 
@@ -146,6 +147,7 @@ class State(Payload, kw_only=True):
     cameras: dict[str, CameraState] = {}
     models: dict[str, ModelState] = {}
     outbox: OutboxState = msgspec.field(default_factory=OutboxState)
+    snapshots_dropped: int = 0
     bytes_sent: int = 0
     worker_restarts: int = 0
     temperature_c: float | UnsetType = UNSET
@@ -154,12 +156,12 @@ class State(Payload, kw_only=True):
 
 class Command(Struct, kw_only=True):
     name: str
-    id: str | int | None = None
+    id: CommandId = None
     camera: str | None = None
 
 
 class Reply(Payload, kw_only=True):
-    id: str | int | None
+    id: CommandId
     ok: bool
     result: Any = UNSET
     error: str | UnsetType = UNSET

@@ -30,6 +30,8 @@ class Configure(Struct, tag=True, kw_only=True):
     #: The monotonic time at which the daemon started.
     started: float
     first_track: int
+    #: After a crash, a model with a CPU twin leaves the TPU alone until this monotonic time.
+    tpu_after: float
     paused: list[str]
     #: Files that were read to their end under an earlier worker, and the frame each has reached.
     ended: list[str]
@@ -91,6 +93,7 @@ class Heartbeat(Struct, tag=True, kw_only=True):
     cameras: dict[str, CameraState]
     models: dict[str, ModelState]
     problems: dict[str, str]
+    versions: dict[str, str] = {}
     #: Only models that some camera uses.
     trials: dict[str, Trial] = {}
     #: Set when only a new worker can help; `hung_model` says whether a model is to blame.
@@ -102,6 +105,7 @@ class Labels(Struct, tag=True):
     """Each loaded model's reportable labels, after `classes` and `ignore`."""
 
     by_model: dict[str, list[str]]
+    tasks: dict[str, str]
 
 
 class Finished(Struct, tag=True):

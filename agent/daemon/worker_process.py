@@ -1,0 +1,79 @@
+"""One worker process and the socket to it."""
+
+import asyncio
+import contextlib
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from agent.messages.worker import LENGTH, FromWorker, ToWorker, pack
+from agent.support.child import child_environment, describe_exit, python_command
+
+#: How long a process may take to go once its socket has closed, or once it has been killed.
+EXIT_SECONDS = 2.0
+
+_decode = msgspec.msgpack.Decoder(FromWorker).decode
+
+
+class WorkerProcess(asyncio.Protocol):
+    def __init__(self, on_message: Callable[[FromWorker], None]) -> None:
+        self._on_message = on_message
+        self._buffer = bytearray()
+        self._hung_up = asyncio.Event()
+        self._killed_for: str | None = None
+        self.started = time.monotonic()
+        self.last_heard: float | None = None
+
+    async def start(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                python_command("agent.vision.worker", str(theirs.fileno())),
+                # Left alone, glibc keeps a heap of freed frames for each thread.
+                env={"MALLOC_ARENA_MAX": "1", **child_environment()},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C is for the supervisor, which stops the worker in good order.
+                start_new_session=True,
+            )
+        loop = asyncio.get_running_loop()
+        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
+
+    def send(self, message: ToWorker) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(pack(message))
+
+    def data_received(self, data: bytes) -> None:
+        self.last_heard = time.monotonic()
+        self._buffer += data
+        while len(self._buffer) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                return
+            body = self._buffer[LENGTH.size : end]
+            del self._buffer[:end]
+            self._on_message(_decode(body))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._hung_up.set()
+
+    def kill(self, reason: str) -> None:
+        self._killed_for = self._killed_for or reason
+        self._process.kill()
+        # A process stuck in a driver does not die, so its socket may never close.
+        asyncio.get_running_loop().call_later(EXIT_SECONDS, self._transport.abort)
+
+    async def ended(self) -> str:
+        """Wait for the end, with all that the worker sent handled, and say how it came."""
+        await self._hung_up.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(EXIT_SECONDS):
+                while self._process.poll() is None:
+                    await asyncio.sleep(0.005)
+        self._process.kill()
+        if self._killed_for or self._process.returncode is None:
+            return f"was restarted: {self._killed_for or 'it stopped answering'}"
+        return describe_exit(self._process.returncode)
