@@ -1,0 +1,161 @@
+"""The order of the outbox's messages, and which are in memory and on disk. Does no I/O.
+
+A message is *behind* until it is loaded into `ready`, then *flying* until the link answers. Apart
+from that, it is *unsaved* until it is on disk. Only a page of saved messages is ever in memory.
+"""
+
+import math
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+PAGE = 512
+
+
+@dataclass(slots=True)
+class Entry:
+    id: int
+    topic: str
+    payload: bytes
+    #: The monotonic time of its arrival.
+    since: float
+    #: It has waited for a connection.
+    late: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.topic) + 1 + len(self.payload)
+
+
+class OutboxQueue:
+    def __init__(self) -> None:
+        self.depth = 0
+        self.size = 0
+        self.dropped = 0
+        self.ready: deque[Entry] = deque()
+        self.flying: dict[int, Entry] = {}
+        #: Sent in vain. They return to `ready` together, once nothing else is flying.
+        self.lost: list[Entry] = []
+        self.unsaved: OrderedDict[int, Entry] = OrderedDict()
+        #: Ids on disk whose messages have been delivered or dropped.
+        self.stale: list[int] = []
+        self.loaded_through = 0
+        self.saved_through = 0
+        self._last_id = 0
+
+    @property
+    def behind(self) -> int:
+        return self.depth - len(self.ready) - len(self.flying) - len(self.lost)
+
+    @property
+    def longest_unsaved_wait(self) -> float:
+        oldest = next(iter(self.unsaved.values()), None)
+        return time.monotonic() - oldest.since if oldest else 0.0
+
+    def add(self, topic: str, payload: bytes, late: bool) -> None:
+        self._last_id += 1
+        entry = Entry(self._last_id, topic, payload, time.monotonic(), late)
+        if not self.behind and len(self.ready) < PAGE:
+            self.ready.append(entry)
+            self.loaded_through = entry.id
+        self.unsaved[entry.id] = entry
+        self.depth += 1
+        self.size += entry.size
+
+    def take(self) -> Entry:
+        entry = self.ready.popleft()
+        self.flying[entry.id] = entry
+        return entry
+
+    def land(self, entry: Entry, *, lost: bool) -> None:
+        """A flying message has its outcome."""
+        del self.flying[entry.id]
+        if lost:
+            entry.late = True
+            self.lost.append(entry)
+        else:
+            self._remove(entry)
+        if self.lost and not self.flying:
+            self.ready.extendleft(sorted(self.lost, key=lambda each: -each.id))
+            self.lost.clear()
+
+    def drop_first(self) -> None:
+        self._remove(self.ready.popleft())
+        self.dropped += 1
+
+    def drop_unsaved(self, keep_bytes: int) -> int:
+        """Drop the oldest messages that only memory holds, and say how many."""
+        excess = sum(entry.size for entry in self.unsaved.values()) - keep_bytes
+        sent = {*self.flying, *(entry.id for entry in self.lost)}
+        victims = {}
+        for entry in self.unsaved.values():
+            if excess <= 0:
+                break
+            if entry.id not in sent:
+                victims[entry.id] = entry
+                excess -= entry.size
+        for entry in victims.values():
+            self._remove(entry)
+        self.ready = deque(entry for entry in self.ready if entry.id not in victims)
+        self.dropped += len(victims)
+        return len(victims)
+
+    def load_saved(self, rows: Iterable[tuple[int, str, bytes]]) -> None:
+        """Take the next page from disk; an empty one means that the disk has no more."""
+        entries = [Entry(*row, since=-math.inf, late=True) for row in rows]
+        self.loaded_through = entries[-1].id if entries else self.saved_through
+        for entry in entries:
+            if entry.topic:
+                self.ready.append(entry)
+            else:
+                self._remove(entry)
+                self.dropped += 1
+
+    def load_unsaved(self) -> int:
+        """Take the next page from memory, and say how many that was."""
+        waiting = (entry for entry in self.unsaved.values() if entry.id > self.loaded_through)
+        entries = list(islice(waiting, PAGE))
+        if entries:
+            self.ready.extend(entries)
+            self.loaded_through = entries[-1].id
+        return len(entries)
+
+    def mark_saved(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.saved_through = entry.id
+            if self.unsaved.pop(entry.id, None) is None:
+                self.stale.append(entry.id)
+
+    def adopt(self, depth: int, size: int, dropped: int, last_id: int) -> None:
+        """Put an earlier run's messages first. Nothing may be flying or saved yet."""
+        waiting = list(self.unsaved.values())
+        for entry in waiting:
+            entry.id += last_id
+        self.unsaved = OrderedDict((entry.id, entry) for entry in waiting)
+        self.ready.clear()
+        self.loaded_through, self.saved_through = 0, last_id
+        self._last_id += last_id
+        self.depth += depth
+        self.size += size
+        self.dropped += dropped
+
+    def forget_disk(self) -> int:
+        """Keep what memory holds, count the rest as dropped, and say how many that was."""
+        loaded = (*self.flying.values(), *self.lost, *self.ready)
+        held = {**self.unsaved, **{entry.id: entry for entry in loaded}}
+        gone = max(0, self.depth - len(held))
+        self.unsaved = OrderedDict(sorted(held.items()))
+        self.stale = []
+        self.saved_through = 0
+        self.depth = len(held)
+        self.size = sum(entry.size for entry in held.values())
+        self.dropped += gone
+        return gone
+
+    def _remove(self, entry: Entry) -> None:
+        self.depth -= 1
+        self.size -= entry.size
+        if self.unsaved.pop(entry.id, None) is None:
+            self.stale.append(entry.id)
