@@ -1,0 +1,56 @@
+"""`edgesight reset`"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from agent.cli.options import config_option
+from agent.config.loading import load_config
+from agent.daemon.control import ask_reset
+from agent.support.errors import InputError
+from agent.updates import machine
+from agent.updates.store import Store
+
+
+@click.command()
+@config_option
+def command(config: Path) -> None:
+    """Forget the pushed overlay and its version.
+
+    The device goes back to its own config file: at once if it is running, else at its next start.
+    """
+    state_dir = load_config(config).settings.state_path
+    if ask_reset(state_dir):
+        click.echo("Reset. The device now runs its own config file.")
+    elif not Store(state_dir).record_path.exists():
+        click.echo(f"Nothing to reset: {state_dir} holds no overlay.")
+    else:
+        with _as_owner_inside(state_dir):
+            _forget(Store(Path()))
+        click.echo("Reset. The device will run its own config file when it starts.")
+
+
+def _forget(store: Store) -> None:
+    try:
+        record = store.load()
+    except InputError:
+        record = machine.EMPTY
+    store.save(machine.forget(record))
+    store.keep_only([])
+
+
+@contextlib.contextmanager
+def _as_owner_inside(folder: Path) -> Iterator[None]:
+    """Root must leave no file that the service cannot use. The owner may be barred from the
+    folders above, so this enters the folder first."""
+    with contextlib.chdir(folder), contextlib.ExitStack() as undo:
+        if os.geteuid() == 0:
+            owner = Path().stat()
+            undo.callback(os.setegid, os.getegid())
+            undo.callback(os.seteuid, 0)
+            os.setegid(owner.st_gid)
+            os.seteuid(owner.st_uid)
+        yield
