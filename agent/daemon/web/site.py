@@ -1,0 +1,118 @@
+"""What each path answers."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict, deque
+from http import HTTPStatus
+from pathlib import Path
+from typing import get_args
+
+from agent.daemon.device import Device
+from agent.daemon.web.http import Request, Response, plain
+from agent.messages.payloads import Event, encode
+from agent.messages.worker import Observed, View
+from agent.support.errors import EdgesightError, one_line
+from agent.support.redact import redact
+
+MAX_EVENTS = 50
+MAX_PICTURE_WIDTH = 1280
+#: Of one view of one camera, however many people watch.
+MAX_PICTURES_PER_SECOND = 5
+
+JSON = "application/json"
+_STATIC = Path(__file__).with_name("static")
+_FILES = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/style.css": ("style.css", "text/css; charset=utf-8"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    **{
+        f"/{name}": (name, "text/javascript; charset=utf-8")
+        for name in ("main.js", "dom.js", "panels.js", "editor.js", "snippet.js")
+    },
+}
+
+
+class _Feed:
+    """One view's pictures. Viewers who wait together get the same one."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.asked = self.made = float("-inf")
+        self.latest = plain(HTTPStatus.SERVICE_UNAVAILABLE, "no picture yet")
+
+
+class Site:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._event_counts: Counter[tuple[str, str]] = Counter()
+        self._feeds: defaultdict[tuple[str, View], _Feed] = defaultdict(_Feed)
+
+    def observe(self, observed: Observed) -> None:
+        for event in observed.events:
+            self._events.appendleft(event)
+            self._event_counts[event.camera, event.type] += 1
+
+    async def respond(self, request: Request) -> Response:
+        if request.path in _FILES:
+            name, content_type = _FILES[request.path]
+            return Response((_STATIC / name).read_bytes(), content_type)
+        match request.path:
+            case "/healthz":
+                return self._health()
+            case "/metrics":
+                return self._metrics()
+            case "/status.json":
+                return self._status()
+            case "/picture.jpg":
+                return await self._picture(request.query)
+        return plain(HTTPStatus.NOT_FOUND, "no such page")
+
+    def _health(self) -> Response:
+        state = self._device.state()
+        status = HTTPStatus.OK if state.health == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
+        return Response(encode({"health": state.health, "problems": state.problems}), JSON, status)
+
+    def _metrics(self) -> Response:
+        # Loaded at the first scrape: most devices never have one.
+        from agent.daemon.web.metrics import CONTENT_TYPE, render_metrics
+
+        return Response(render_metrics(self._device, self._event_counts), CONTENT_TYPE)
+
+    def _status(self) -> Response:
+        # Geometry alone: other settings, such as a camera's source, may hold passwords.
+        geometry = {
+            name: {"crop": camera.crop, "zones": camera.zones, "lines": camera.lines}
+            for name, camera in self._device.settings.cameras.items()
+        }
+        status = {
+            "state": self._device.state(),
+            "cameras": geometry,
+            "summaries": self._device.summaries,
+            "events": list(self._events),
+        }
+        return Response(encode(status), JSON)
+
+    async def _picture(self, query: dict[str, str]) -> Response:
+        cameras = self._device.settings.cameras
+        camera = query.get("camera", next(iter(cameras), ""))
+        if camera not in cameras:
+            return plain(HTTPStatus.NOT_FOUND, f"camera: expected one of {', '.join(cameras)}")
+        views: dict[str, View] = {view: view for view in get_args(View)}
+        if not (view := views.get(query.get("view", "annotated"))):
+            return plain(HTTPStatus.BAD_REQUEST, f"view: expected one of {', '.join(views)}")
+        feed, arrived = self._feeds[camera, view], time.monotonic()
+        async with feed.turn:
+            if feed.made < arrived:
+                await asyncio.sleep(feed.asked + 1 / MAX_PICTURES_PER_SECOND - time.monotonic())
+                feed.asked = time.monotonic()
+                feed.latest = await self._take_picture(camera, view)
+                feed.made = time.monotonic()
+            return feed.latest
+
+    async def _take_picture(self, camera: str, view: View) -> Response:
+        try:
+            jpeg = await self._device.picture(camera, view, MAX_PICTURE_WIDTH)
+        except EdgesightError as error:
+            return plain(HTTPStatus.SERVICE_UNAVAILABLE, redact(one_line(error)))
+        return Response(jpeg, "image/jpeg")
