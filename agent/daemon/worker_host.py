@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from agent.support.errors import Failure, one_line
 
 #: Importing OpenCV from a cold SD card is slow.
 START_SECONDS = 120.0
+#: Opening a Coral stick holds the GIL for about 3 s.
+LEAST_SILENCE_SECONDS = 6.0
 STOP_SECONDS = 5.0
 #: A worker that lasts this long starts the backoff afresh.
 STABLE_SECONDS = 30.0
@@ -82,22 +85,23 @@ class WorkerHost:
         self._positions: dict[str, int] = {}
         self._next_track = 1
         self._tpu_after = 0.0
+        self._failed_at = -math.inf
 
     async def run(self, listener: Listener, plan: Plan) -> None:
         self._listener, self._plan = listener, plan
-        restarts, tpu_rest = Backoff(0.5, 30), Backoff(10, 900)
+        restarts, tpu_rest = Backoff(0.25, 30), Backoff(8, 900)
         while not self._stopping:
             began = time.monotonic()
             reason = await self._run_one()
             if self._stopping:
                 return
-            lasted = time.monotonic() - began
-            if lasted > STABLE_SECONDS:
+            now = self._failed_at = time.monotonic()
+            if now - began > STABLE_SECONDS:
                 restarts.reset()
-            if time.monotonic() - max(began, self._tpu_after) > 10 * STABLE_SECONDS:
+            if now - max(began, self._tpu_after) > 10 * STABLE_SECONDS:
                 tpu_rest.reset()
             if self._blame_model:
-                self._tpu_after = time.monotonic() + tpu_rest.next()
+                self._tpu_after = now + tpu_rest.next()
             listener.worker_failed(reason, self._blame_model)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._hurry.wait(), restarts.next())
@@ -138,13 +142,14 @@ class WorkerHost:
             if self._process:
                 await self._request(lambda request: self._configure(request, plan, strict))
             return
-        if self._process and not self._configured:
-            # It is still loading the old models, and those may be what a push must mend.
-            await self._request(lambda request: self._configure(request, self._plan, False))
+        answer = None
         if self._process:
+            proven = self._configured and time.monotonic() - self._failed_at > STABLE_SECONDS
             answer = await self._request(lambda request: self._configure(request, plan, strict))
-        else:
-            answer = await self._propose(plan)
+            if not (self._process or proven):
+                # The old plan may be what kills each worker, and what this one is to mend.
+                answer = None
+        answer = answer or await self._propose(plan)
         if answer.error:
             raise Failure(answer.error)
         self._plan = plan
@@ -188,8 +193,9 @@ class WorkerHost:
     def check(self) -> None:
         """Kill a worker that has fallen silent, which native code holding the GIL can cause."""
         if process := self._process:
-            limit = self._plan.settings.inference.timeout if process.last_heard else START_SECONDS
-            if time.monotonic() - (process.last_heard or process.started) > limit + 1:
+            patience = max(self._plan.settings.inference.timeout, LEAST_SILENCE_SECONDS)
+            limit = patience if process.last_heard else START_SECONDS
+            if time.monotonic() - (process.last_heard or process.started) > limit:
                 process.kill(f"it gave no sign of life for {limit:g} s")
 
     async def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 import subprocess
 import time
@@ -14,8 +15,28 @@ from agent.support.child import child_environment, describe_exit, python_command
 
 #: How long a process may take to go once its socket has closed, or once it has been killed.
 EXIT_SECONDS = 2.0
+MAX_LOG_LINE_BYTES = 2000
 
+log = logging.getLogger(__name__)
 _decode = msgspec.msgpack.Decoder(FromWorker).decode
+
+
+class _LogRelay(asyncio.Protocol):
+    """Native libraries print once a frame; our log folds such lines and hides passwords."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def data_received(self, data: bytes) -> None:
+        *lines, rest = (self._unfinished + data).split(b"\n")
+        self._unfinished = rest[:MAX_LOG_LINE_BYTES]
+        for line in filter(None, lines):
+            text = line[:MAX_LOG_LINE_BYTES].decode(errors="replace")
+            first_word, _, message = text.partition(" ")
+            if level := logging.getLevelNamesMapping().get(first_word):
+                log.log(level, "%s", message)
+            else:
+                log.warning("worker: %s", text)
 
 
 class WorkerProcess(asyncio.Protocol):
@@ -29,17 +50,21 @@ class WorkerProcess(asyncio.Protocol):
 
     async def start(self) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        log_reader, log_writer = socket.socketpair()
+        with theirs, log_writer:
             self._process = subprocess.Popen(
                 python_command("agent.vision.worker", str(theirs.fileno())),
                 # Left alone, glibc keeps a heap of freed frames for each thread.
                 env={"MALLOC_ARENA_MAX": "1", **child_environment()},
                 stdin=subprocess.DEVNULL,
+                stdout=log_writer.fileno(),
+                stderr=log_writer.fileno(),
                 pass_fds=[theirs.fileno()],
                 # Ctrl-C is for the supervisor, which stops the worker in good order.
                 start_new_session=True,
             )
         loop = asyncio.get_running_loop()
+        await loop.create_unix_connection(_LogRelay, sock=log_reader)
         self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
 
     def send(self, message: ToWorker) -> None:

@@ -12,56 +12,56 @@ class Topics:
     prefix: str
     device: str
 
-    def _below(self, rest: str) -> str:
+    def below(self, rest: str) -> str:
         return f"{self.prefix}/{self.device}/{rest}"
 
     @property
     def everything(self) -> str:
-        return self._below("#")
+        return self.below("#")
 
     @property
     def status(self) -> str:
-        return self._below("status")
+        return self.below("status")
 
     @property
     def state(self) -> str:
-        return self._below("state")
+        return self.below("state")
 
     @property
     def command(self) -> str:
-        return self._below("command")
+        return self.below("command")
 
     @property
     def reply(self) -> str:
-        return self._below("command/reply")
+        return self.below("command/reply")
 
     @property
     def config_set(self) -> str:
-        return self._below("config/set")
+        return self.below("config/set")
 
     @property
     def config_active(self) -> str:
-        return self._below("config/active")
+        return self.below("config/active")
 
     @property
     def config_previous(self) -> str:
-        return self._below("config/previous")
+        return self.below("config/previous")
 
     @property
     def config_status(self) -> str:
-        return self._below("config/status")
+        return self.below("config/status")
 
     def result(self, camera: str) -> str:
-        return self._below(f"camera/{camera}/result")
+        return self.below(f"camera/{camera}/result")
 
     def event(self, camera: str) -> str:
-        return self._below(f"camera/{camera}/event")
+        return self.below(f"camera/{camera}/event")
 
     def summary(self, camera: str) -> str:
-        return self._below(f"camera/{camera}/summary")
+        return self.below(f"camera/{camera}/summary")
 
     def snapshot(self, camera: str) -> str:
-        return self._below(f"camera/{camera}/snapshot")
+        return self.below(f"camera/{camera}/snapshot")
 
 
 def chunk_topic(prefix: str, sha256: str, index: int | str) -> str:

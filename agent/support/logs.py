@@ -13,7 +13,8 @@ FIRST_QUIET_SECONDS = 60.0
 LONGEST_QUIET_SECONDS = 3600.0
 MAX_REMEMBERED = 256
 LEVEL_VARIABLE = "EDGESIGHT_LOG"
-_DECIMALS = re.compile(r"\d+\.\d+")
+# Lines that differ only in a measurement, an address or a byte count are repeats.
+_FIGURES = re.compile(r"\d+\.\d+|0x[0-9a-f]+|\d+ extraneous")
 
 
 @dataclass
@@ -33,7 +34,7 @@ class FoldRepeats(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         text, now = record.getMessage(), self._clock()
-        key = _DECIMALS.sub("", text)
+        key = _FIGURES.sub("", text)
         repeats = self._seen.pop(key, None)
         if repeats is None or now > repeats.quiet_until + LONGEST_QUIET_SECONDS:
             self._seen[key] = _Repeats(now + FIRST_QUIET_SECONDS)

@@ -1,0 +1,76 @@
+"""edgesight bench"""
+
+import math
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+
+from agent.cli.downloading import fetch_with_progress
+from agent.cli.options import (
+    FILE,
+    inference_options,
+    inference_settings,
+    model_settings,
+    set_option,
+)
+from agent.messages.payloads import encode
+from agent.model.loading import load_model
+from agent.model.timing import frames_per_second, time_stages
+from agent.support.paths import cache_dir
+from agent.vision.sources.media import iter_media
+
+
+@click.command("bench")
+@click.argument("model")
+@click.argument("media", type=FILE, required=False)
+@set_option
+@inference_options
+@click.option("--seconds", type=click.FloatRange(0.1, 3600), default=3.0, show_default=True)
+@click.option("--count", type=click.IntRange(1, 10**6), metavar="N", help="Time N frames instead.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(
+    model: str,
+    media: Path | None,
+    assignments: tuple[str, ...],
+    runtime: str,
+    threads: str,
+    tune: bool,
+    seconds: float,
+    count: int | None,
+    as_json: bool,
+) -> None:
+    """Time a model's stages on this device, on the first frame of MEDIA or on 720p noise."""
+    settings, inference = (
+        model_settings(model, assignments),
+        inference_settings(runtime, threads, tune),
+    )
+    noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
+    image = next(iter(iter_media([media])))[3] if media else noise
+    fetch_with_progress(settings)
+    loaded = load_model(settings, inference, cache_dir())
+    loaded.warm_up()
+    end = time.monotonic() + seconds
+    frames, stages = time_stages(
+        loaded, image, lambda done: done < count if count else time.monotonic() < end
+    )
+    busy = load_model(settings, inference, cache_dir(), demand=math.inf, reuse=loaded)
+    busy.warm_up()
+    rate = frames_per_second(busy, image, seconds / 3)
+    if as_json:
+        names = ("variant", "accelerator", "runtime", "threads")
+        report = {name: getattr(loaded.engine.layout, name) for name in names}
+        click.echo(encode({"schema": 1, **report, "frames": frames, "stages": stages, "fps": rate}))
+        return
+    click.echo(f"{model}: {loaded}")
+    if loaded.fallback:
+        click.echo(loaded.fallback, err=True)
+    click.echo(f"{frames} frames of {image.shape[1]}×{image.shape[0]}\n")
+    click.echo(f"{'stage':<12}{'p50 ms':>10}{'p95 ms':>10}")
+    for stage, times in stages.items():
+        click.echo(f"{stage:<12}{times.p50_ms:>10.2f}{times.p95_ms:>10.2f}")
+    layout = busy.engine.layout
+    click.echo(
+        f"\nat most {rate:g} frames a second ({layout.interpreters} × {layout.threads} threads)"
+    )

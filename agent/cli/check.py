@@ -1,0 +1,60 @@
+"""edgesight check"""
+
+from pathlib import Path
+
+import click
+
+from agent.cli.options import config_option
+from agent.config.loading import load_config
+from agent.config.settings import Settings
+from agent.link.client import broker_name, make_client
+from agent.model.describe import describe
+from agent.model.loading import resolve_bundle
+from agent.model.runtime import resolve_runtime
+from agent.support.errors import EdgesightError, InputError
+from agent.support.paths import cache_dir
+from agent.support.redact import redact
+from agent.updates.effective import effective_settings
+from agent.updates.signature import read_public_key
+
+
+@click.command("check")
+@config_option
+def command(config: Path) -> None:
+    """Validate a config and the files that it names. It opens no camera and no connection."""
+    settings, overrides = effective_settings(load_config(config))
+    try:
+        make_client(settings.mqtt, "check")
+        resolve_runtime(settings.inference.runtime)
+        for key in settings.updates.trusted_keys:
+            read_public_key(Path(key))
+        models = [_describe_model(name, settings) for name in settings.models]
+    except EdgesightError as error:
+        raise InputError(f"{config}: {error}") from None
+    click.echo(f"{config} is valid: device {settings.device_id} on {broker_name(settings.mqtt)}")
+    for line in models or ["no model: the device waits for its first push"]:
+        click.echo(f"  {line}")
+    for name, camera in settings.cameras.items():
+        click.echo(f"  camera {name}: {redact(camera.source)}, model {settings.model_of(name)}")
+    if overrides:
+        click.echo(f"  the pushed overlay overrides: {', '.join(overrides)}")
+
+
+def _describe_model(name: str, settings: Settings) -> str:
+    model = settings.models[name]
+    if model.catalog:
+        from agent.model.catalog import CATALOG
+
+        if model.catalog.casefold() not in CATALOG:
+            raise InputError(
+                f"models.{name}.catalog: expected one of {', '.join(CATALOG)}, "
+                f"found {model.catalog!r}"
+            )
+    if not model.path:
+        return f"model {name}: {model.catalog or redact(model.url or '')}, fetched at first use"
+    try:
+        spec = describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
+    except EdgesightError as error:
+        raise InputError(f"models.{name}: {error}") from None
+    notes = "".join(f"\n    note: {warning}" for warning in spec.warnings)
+    return f"model {name}: {spec.task}, {len(spec.reportable_labels)} labels{notes}"

@@ -1,0 +1,35 @@
+"""edgesight demo"""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+import click
+
+from agent.cli.downloading import fetch_with_progress
+from agent.cli.lines import describe_message
+from agent.cli.options import model_settings
+from agent.config.camera import CameraSettings
+from agent.config.typed import to_typed
+from agent.demo.samples import link_samples
+from agent.demo.stage import run_demo
+
+
+@click.command("demo")
+@click.option("--model", default="resnet18", show_default=True, help="A model of your own.")
+@click.option("--source", help="A camera's number, a URL, a video, a picture or a folder.")
+@click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N results.")
+def command(model: str, source: str | None, count: int | None) -> None:
+    """Run the daemon, a broker and a subscriber, with nothing to set up."""
+    settings = model_settings(model)
+    fetch_with_progress(settings)
+    with tempfile.TemporaryDirectory(prefix="edgesight-demo-") as temporary:
+        folder = Path(temporary)
+        if source is None:
+            source = str(link_samples(folder / "samples"))
+        elif Path(source).exists():
+            source = str(Path(source).absolute())
+        # Files repeat only to reach a count, so that the demo comes to an end by itself.
+        camera = to_typed({"source": source, "loop": count is not None}, CameraSettings)
+        sections = {"models": {"default": settings}, "cameras": {"front": camera}}
+        asyncio.run(run_demo(folder, sections, count, lambda m: click.echo(describe_message(m))))

@@ -1,0 +1,145 @@
+"""The `command` topic: trigger, snapshot, pause and resume."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from agent.config.documents import parse_document
+from agent.daemon.device import Device
+from agent.daemon.publisher import Publisher
+from agent.daemon.worker_host import Worker
+from agent.link.link import Link, Message
+from agent.messages.payloads import Command, CommandId, Reply, encode
+from agent.messages.worker import Trigger
+from agent.support.errors import EdgesightError, InputError, one_line
+from agent.support.files import decode_text
+
+MAX_COMMAND_BYTES = 4096
+MAX_UNDER_WAY = 32
+MAX_REMEMBERED_IDS = 256
+
+
+class Commands:
+    def __init__(
+        self,
+        device: Device,
+        link: Link,
+        worker: Worker,
+        publisher: Publisher,
+        on_pause: Callable[[], None],
+    ) -> None:
+        self._device = device
+        self._link = link
+        self._worker = worker
+        self._publisher = publisher
+        self._on_pause = on_pause
+        self._replies: dict[CommandId, asyncio.Task[bytes]] = {}
+        self._under_way: set[asyncio.Task[bytes]] = set()
+        self._handlers: dict[str, Callable[[Command], Awaitable[object]]] = {
+            "trigger": self._trigger,
+            "snapshot": self._snapshot,
+            "pause": self._pause,
+            "resume": self._resume,
+        }
+        self.paused: set[str] = set()
+        link.subscribe(device.topics.command, self._received)
+
+    def _received(self, message: Message) -> None:
+        # A retained command would run again at every connect.
+        if message.retained or not message.payload:
+            return
+        command_id: CommandId = None
+        try:
+            document = _parse(message.payload)
+            command_id = msgspec.convert(document.get("id"), CommandId)
+            reply = self._replies.get(command_id) or self._begin(msgspec.convert(document, Command))
+        except (InputError, msgspec.ValidationError) as error:
+            self._send(encode(Reply(id=command_id, ok=False, error=one_line(error))))
+        else:
+            reply.add_done_callback(self._finished)
+
+    def _finished(self, reply: asyncio.Task[bytes]) -> None:
+        if not reply.cancelled():
+            self._send(reply.result())
+
+    def _send(self, reply: bytes) -> None:
+        self._link.publish(self._device.topics.reply, reply)
+
+    def _begin(self, command: Command) -> asyncio.Task[bytes]:
+        if len(self._under_way) >= MAX_UNDER_WAY:
+            raise InputError(f"expected at most {MAX_UNDER_WAY} commands under way, found more")
+        reply = asyncio.create_task(self._carry_out(command))
+        self._under_way.add(reply)
+        reply.add_done_callback(self._under_way.discard)
+        if command.id is not None:
+            self._replies[command.id] = reply
+            if len(self._replies) > MAX_REMEMBERED_IDS:
+                del self._replies[next(iter(self._replies))]
+        return reply
+
+    async def _carry_out(self, command: Command) -> bytes:
+        try:
+            handler = self._handlers.get(command.name.strip().casefold())
+            if handler is None:
+                raise InputError(
+                    f"name: expected one of {', '.join(self._handlers)}, found {command.name!r}"
+                )
+            return encode(Reply(id=command.id, ok=True, result=await handler(command)))
+        except EdgesightError as error:
+            return encode(Reply(id=command.id, ok=False, error=one_line(error)))
+
+    async def _trigger(self, command: Command) -> object:
+        cameras = self._device.settings.cameras
+        waiting = [name for name, camera in cameras.items() if camera.trigger == "command"]
+        camera, arrived = self._one_camera(command, waiting), time.monotonic()
+        answer = await self._worker.ask(lambda request: Trigger(request, camera, arrived))
+        return answer.result
+
+    async def _snapshot(self, command: Command) -> object:
+        cameras = self._device.settings.cameras
+        allowed = [name for name, camera in cameras.items() if camera.snapshot]
+        camera = self._one_camera(command, allowed)
+        if camera not in allowed:
+            raise InputError(f"pictures are off: the local config lacks cameras.{camera}.snapshot")
+        jpeg = await self._device.picture(camera, "annotated")
+        await self._publisher.send_snapshot(camera, jpeg)
+        return {"camera": camera, "topic": self._device.topics.snapshot(camera), "size": len(jpeg)}
+
+    async def _pause(self, command: Command) -> object:
+        return self._set_paused(self.paused | self._named_or_all(command))
+
+    async def _resume(self, command: Command) -> object:
+        return self._set_paused(self.paused - self._named_or_all(command))
+
+    def _set_paused(self, cameras: set[str]) -> object:
+        self.paused = cameras
+        self._worker.pause(cameras)
+        self._on_pause()
+        return {"paused": sorted(cameras)}
+
+    def _named_or_all(self, command: Command) -> set[str]:
+        if command.camera is None:
+            return set(self._device.settings.cameras)
+        return {self._one_camera(command, [])}
+
+    def _one_camera(self, command: Command, likely: list[str]) -> str:
+        """The camera that the command names, or the only one that it can mean."""
+        cameras = list(self._device.settings.cameras)
+        if command.camera is None and len(likely or cameras) == 1:
+            return (likely or cameras)[0]
+        if command.camera is None or command.camera not in cameras:
+            raise InputError(
+                f"camera: expected one of {', '.join(cameras)}, found {command.camera or 'nothing'}"
+            )
+        return command.camera
+
+
+def _parse(payload: bytes) -> dict[str, object]:
+    if len(payload) > MAX_COMMAND_BYTES:
+        raise InputError(f"command: expected at most {MAX_COMMAND_BYTES:,} bytes, found more")
+    document = parse_document(decode_text(payload, "command"), "command")
+    if not isinstance(document, dict):
+        raise InputError('command: expected an object such as {"id": "1", "name": "trigger"}')
+    return document

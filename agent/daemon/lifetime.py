@@ -1,0 +1,64 @@
+"""The daemon as a process: signals, and rereading the config file."""
+
+import asyncio
+import logging
+import signal
+
+from agent.config.loading import LocalConfig, load_config
+from agent.config.settings import Settings
+from agent.daemon.supervisor import Supervisor
+from agent.support.errors import EdgesightError, one_line
+
+log = logging.getLogger(__name__)
+
+
+def _foundations(settings: Settings) -> object:
+    """What a running supervisor cannot change."""
+    return settings.device_id, settings.state_path, settings.mqtt, settings.outbox
+
+
+class Daemon:
+    def __init__(self, local: LocalConfig, count: int | None = None) -> None:
+        self._local = local
+        self._count = count
+        self._hung_up = asyncio.Event()
+        self._start_again = True
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._stop)
+        loop.add_signal_handler(signal.SIGINT, self._stop)
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+        while self._start_again:
+            self._start_again = False
+            self._supervisor = Supervisor(self._local, count=self._count)
+            rereading = asyncio.create_task(self._reread_on_hangup())
+            try:
+                await self._supervisor.run()
+            finally:
+                rereading.cancel()
+
+    def _stop(self) -> None:
+        self._start_again = False
+        self._supervisor.notifier.stopping()
+        self._supervisor.stop()
+
+    async def _reread_on_hangup(self) -> None:
+        supervisor = self._supervisor
+        while not self._start_again:
+            await self._hung_up.wait()
+            self._hung_up.clear()
+            supervisor.notifier.reloading()
+            try:
+                local = load_config(self._local.path)
+                if _foundations(local.settings) == _foundations(self._local.settings):
+                    await supervisor.reload(local)
+                else:
+                    self._start_again = True
+                    supervisor.stop()
+                self._local = local
+                log.info("reread %s", local.path)
+                supervisor.problems.set("reload", None)
+            except EdgesightError as error:
+                supervisor.problems.set("reload", f"kept the old settings: {one_line(error)}")
+            supervisor.notifier.ready()

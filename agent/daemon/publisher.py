@@ -1,0 +1,134 @@
+"""Numbers what the worker observed and hands it to the outbox or the link."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+
+import msgspec
+from msgspec import UNSET
+
+from agent.daemon.outbox import Outbox
+from agent.link.link import Link, Outcome
+from agent.messages.payloads import Event, Header, Summary, encode, timestamp
+from agent.messages.topics import Topics
+from agent.messages.worker import Observed
+from agent.support.errors import Failure
+from agent.support.problems import Problems
+
+#: Pictures that await the broker; more would crowd results off a slow link.
+MAX_SNAPSHOTS_IN_FLIGHT = 4
+_ENDINGS = {"entered": "left", "appeared": "gone"}
+
+
+class Publisher:
+    def __init__(
+        self, topics: Topics, link: Link, outbox: Outbox, problems: Problems, started: float
+    ) -> None:
+        self._topics = topics
+        self._link = link
+        self._outbox = outbox
+        self._problems = problems
+        self._started = started
+        self._next_seq: Counter[str] = Counter()
+        #: The `appeared` and `entered` events that have had no `gone` or `left` yet.
+        self._open: dict[tuple[str, object, object], Event] = {}
+        self._snapshots_in_flight = 0
+        self.summaries: dict[str, Summary] = {}
+        self.snapshots_dropped = 0
+
+    def publish(self, observed: Observed) -> None:
+        camera = observed.camera
+        if observed.result:
+            self._queue(self._topics.result(camera), observed.result)
+        sent = observed.snapshot is not None and self._offer_snapshot(camera, observed.snapshot)
+        for event in observed.events:
+            if not sent:
+                event.snapshot = UNSET
+            self._queue(self._topics.event(camera), event)
+            if event.type in _ENDINGS:
+                self._open[camera, event.track, event.zone] = event
+            elif event.type in _ENDINGS.values():
+                self._open.pop((camera, event.track, event.zone), None)
+        if observed.summary:
+            self._summarise(camera, observed.summary)
+
+    def set_cameras(self, cameras: Collection[str]) -> None:
+        """New cameras start as unavailable; removed ones lose their retained summary."""
+        for camera in self.summaries.keys() - cameras:
+            del self.summaries[camera]
+            self._link.retain(self._topics.summary(camera), b"")
+        for camera in cameras:
+            if camera not in self.summaries:
+                self._summarise(camera, Summary(available=False, time=timestamp(time.time())))
+
+    def endings(self, reason: str) -> list[Observed]:
+        """What a worker that died would have said last, so that presence does not stick on."""
+        now = timestamp(time.time())
+        uptime_ms = round((time.monotonic() - self._started) * 1000)
+        endings = {
+            camera: Observed(camera=camera, summary=_emptied(summary, now))
+            for camera, summary in self.summaries.items()
+        }
+        for start in sorted(self._open.values(), key=lambda event: event.type != "entered"):
+            ending = msgspec.structs.replace(
+                start,
+                type=_ENDINGS[start.type],
+                time=now,
+                uptime_ms=uptime_ms,
+                duration=round((uptime_ms - start.uptime_ms) / 1000, 3),
+                reason=reason,
+                saved=UNSET,
+            )
+            endings.setdefault(start.camera, Observed(camera=start.camera)).events.append(ending)
+        return [each for each in endings.values() if each.events or each.summary]
+
+    async def send_snapshot(self, camera: str, jpeg: bytes) -> None:
+        outcome = await self._link.send(self._topics.snapshot(camera), jpeg)
+        if problem := self._snapshot_ended(camera, len(jpeg), outcome):
+            raise Failure(problem)
+
+    def _queue(self, topic: str, message: Header) -> None:
+        message.seq = self._next_seq[topic]
+        self._next_seq[topic] += 1
+        self._outbox.put(topic, encode(message))
+
+    def _summarise(self, camera: str, summary: Summary) -> None:
+        self.summaries[camera] = summary
+        self._link.retain(self._topics.summary(camera), encode(summary))
+
+    def _offer_snapshot(self, camera: str, jpeg: bytes) -> bool:
+        """A picture goes just before its event or not at all: it never waits in the outbox."""
+        if self._outbox.backlog or self._snapshots_in_flight >= MAX_SNAPSHOTS_IN_FLIGHT:
+            self.snapshots_dropped += 1
+            return False
+
+        def done(outcome: Outcome) -> None:
+            self._snapshots_in_flight -= 1
+            self._snapshot_ended(camera, len(jpeg), outcome)
+
+        self._snapshots_in_flight += 1
+        self._link.publish(self._topics.snapshot(camera), jpeg, done=done)
+        return True
+
+    def _snapshot_ended(self, camera: str, size: int, outcome: Outcome) -> str | None:
+        problem = {
+            Outcome.TOO_LARGE: "a picture was dropped: it is over the broker's packet limit",
+            Outcome.REFUSED: "a picture was dropped: the broker refused it; check its access rules",
+            Outcome.LOST: f"a picture of {size // 1000} kB was dropped: the broker hung up on it, "
+            "as it does when a message is over its packet limit",
+        }.get(outcome)
+        self.snapshots_dropped += problem is not None
+        self._problems.set(f"snapshot {camera}", problem)
+        return problem
+
+
+def _emptied(summary: Summary, now: str) -> Summary | None:
+    if not summary.available:
+        return None
+    return Summary(
+        available=False,
+        time=now,
+        counts=dict.fromkeys(summary.counts, 0),
+        zones={zone: dict.fromkeys(counts, 0) for zone, counts in summary.zones.items()},
+        lines=summary.lines,
+    )

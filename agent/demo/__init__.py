@@ -1,0 +1,1 @@
+"""The demonstration: an embedded broker and sample pictures."""

@@ -1,0 +1,154 @@
+"""From a model's settings to a model that is ready for frames."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent.config.model import MAX_MODEL_BYTES, FileRef, ModelSettings
+from agent.config.settings import InferenceSettings
+from agent.model.bundle import Bundle, locate
+from agent.model.decoders.registry import make_decoder
+from agent.model.decoders.result import Decoded
+from agent.model.describe import describe
+from agent.model.edgetpu import TpuUnavailable, is_compiled, open_tpu
+from agent.model.engine import Engine, cpu_engine, tpu_engine
+from agent.model.preprocess import Preprocessor
+from agent.model.spec import ModelSpec
+from agent.support.errors import EdgesightError, InputError
+from agent.support.files import sha256_of
+
+
+class Model:
+    """Each runner is one interpreter; different runners work at the same time."""
+
+    def __init__(self, spec: ModelSpec, engine: Engine, fallback: str | None = None) -> None:
+        self.spec = spec
+        self.engine = engine
+        #: Why it is on the CPU although it has a compiled twin.
+        self.fallback = fallback
+        self.decoder = make_decoder(spec)
+        self.preprocessors = [Preprocessor(spec) for _ in engine.sessions]
+        self.runtime = engine.layout.runtime
+        self.accelerator = engine.layout.accelerator
+        self.variant = engine.layout.variant
+
+    def run(
+        self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int = 0
+    ) -> Decoded:
+        """Findings in pixels of `size`, which is the BGR image's own unless it was reduced."""
+        engine = self.engine
+        with engine.locks[runner]:
+            placement = self.preprocessors[runner].write(image, engine.sessions[runner].input())
+            outputs = engine.invoke(runner)
+        return self.decoder(outputs, placement, size or (image.shape[1], image.shape[0]))
+
+    def warm_up(self) -> None:
+        """Pay for each interpreter's slow first run before a frame waits on it."""
+        grey = np.full((8, 8, 3), 128, np.uint8)
+        for runner, session in enumerate(self.engine.sessions):
+            with self.engine.locks[runner]:
+                self.preprocessors[runner].write(grey, session.input())
+                self.engine.invoke(runner)
+
+    def __str__(self) -> str:
+        layout = self.engine.layout
+        threads = f"{layout.interpreters} × {layout.threads} threads"
+        where = "the Edge TPU" if self.accelerator == "edgetpu" else f"the CPU ({threads})"
+        return f"{self.spec.task}, {self.variant} variant, {self.runtime} on {where}"
+
+
+def resolve_bundle(settings: ModelSettings, cache_dir: Path) -> Bundle:
+    """The model's files on disk, downloaded first if need be."""
+    if settings.catalog:
+        from agent.model.catalog import fetch_catalog
+
+        bundle = locate(fetch_catalog(settings.catalog, cache_dir), cache_dir)
+    else:
+        bundle = locate(_on_disk(settings, cache_dir), cache_dir)
+    side_files = {name: _on_disk(file, cache_dir) for name, file in settings.files.items()}
+    twin = _on_disk(settings.edgetpu, cache_dir) if settings.edgetpu else bundle.edgetpu
+    return dataclasses.replace(bundle, side_files=bundle.side_files | side_files, edgetpu=twin)
+
+
+def _on_disk(file: FileRef, cache_dir: Path) -> Path:
+    if file.path:
+        return Path(file.path)
+    if not (file.url and file.sha256):
+        raise InputError("expected a path, or a url with its sha256; found neither")
+    from agent.support.download import download
+
+    suffix = ".zip" if file.url.partition("?")[0].casefold().endswith(".zip") else ".tflite"
+    target = cache_dir / "downloads" / file.sha256.lower() / f"model{suffix}"
+    download(file.url, target, file.sha256.lower(), file.size or MAX_MODEL_BYTES)
+    return target
+
+
+def load_model(
+    settings: ModelSettings,
+    inference: InferenceSettings,
+    cache_dir: Path,
+    *,
+    demand: float = 0.0,
+    reuse: Model | None = None,
+    spare_tpu: bool = False,
+) -> Model:
+    """Load a model on the best accelerator that its settings allow.
+
+    `demand` is the most inferences a second that will be asked of it. The interpreters of
+    `reuse` are kept if they fit. `spare_tpu` chooses the CPU wherever there is a choice.
+    """
+    bundle = resolve_bundle(settings, cache_dir)
+    engine, fallback = reuse.engine if reuse else None, None
+    compiled_only = is_compiled(bundle.model)
+    twin = bundle.model if compiled_only else bundle.edgetpu
+    if settings.accelerator == "cpu" and compiled_only:
+        raise InputError(
+            f"{bundle.model}: expected a model for the CPU, found one compiled for the Edge TPU; "
+            "use the file from before compiling"
+        )
+    if settings.accelerator == "edgetpu" and twin is None:
+        raise InputError(_not_compiled(bundle.model))
+    if twin and settings.accelerator != "cpu":
+        optional = settings.accelerator == "auto" and not compiled_only
+        try:
+            if spare_tpu and optional:
+                raise TpuUnavailable("the worker failed, so the Edge TPU is left alone for a while")
+            return _on_tpu(twin, bundle, settings, inference, engine)
+        except EdgesightError as error:
+            if compiled_only and isinstance(error, TpuUnavailable):
+                raise TpuUnavailable(
+                    f"{twin.name} is compiled for the Edge TPU and has no CPU twin: {error}"
+                ) from None
+            if not optional:
+                raise
+            fallback = f"running on the CPU, not the Edge TPU: {error}"
+    spec = describe(bundle, settings, inference.runtime)
+    engine = cpu_engine(
+        bundle.model, spec.sha256, spec.input_shape, inference, cache_dir, demand, engine
+    )
+    return Model(spec, engine, fallback)
+
+
+def _on_tpu(
+    twin: Path,
+    bundle: Bundle,
+    settings: ModelSettings,
+    inference: InferenceSettings,
+    reuse: Engine | None,
+) -> Model:
+    if not is_compiled(twin):
+        raise InputError(_not_compiled(twin))
+    tpu = open_tpu(inference.tpu, inference.runtime, twin)
+    # The compiler keeps the tensors and hides the operators, so the CPU twin tells more.
+    spec = describe(bundle, settings, tpu.runtime)
+    return Model(spec, tpu_engine(twin, sha256_of(twin), spec.input_shape, tpu, reuse))
+
+
+def _not_compiled(file: Path) -> str:
+    return (
+        f"{file}: expected a model compiled for the Edge TPU, found an ordinary one; "
+        "run edgetpu_compiler on it and name the result under edgetpu"
+    )

@@ -1,0 +1,206 @@
+"""One named camera: which frames it infers on, and what it answers to requests."""
+
+import math
+import threading
+import time
+from typing import Literal
+
+from agent.config.camera import CameraSettings
+from agent.messages.payloads import CameraState
+from agent.messages.worker import Answer, TakePicture, Trigger
+from agent.vision.capture import CaptureStatus
+from agent.vision.dispatch import Dispatcher, Job, Lane, Outcome, Route
+from agent.vision.frames import Frame, Size, arrange, least_source_size
+from agent.vision.meter import Meter
+from agent.vision.motion import MotionGate
+from agent.vision.narrator import Context, Narrator
+from agent.vision.pictures import encode_view
+
+#: How long a request may wait for a frame.
+REQUEST_SECONDS = 5.0
+#: The rate at which a camera that waits for commands still exercises a model on probation.
+PROBATION_FPS = 1.0
+#: A frame may come this share of a period early, so that jitter does not cost a whole frame.
+EARLY_SHARE = 0.25
+
+_END_REASONS = {"failed": "camera_lost", "ended": "ended", "paused": "paused"}
+
+State = Literal["starting", "running", "paused", "waiting", "failed", "ended"]
+
+
+class Camera:
+    def __init__(
+        self, name: str, settings: CameraSettings, context: Context, dispatcher: Dispatcher
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.paused = False
+        self.lane = Lane(self._deliver)
+        self._context = context
+        self._dispatcher = dispatcher
+        self._narrator: Narrator | None = None
+        self._gate = MotionGate()
+        self._gated_route: Route | None = None
+        self._due = -math.inf
+        self._is_due = False
+        self._requests: list[tuple[float, Trigger | TakePicture]] = []
+        self._requesting = threading.Lock()
+        self._meter = Meter()
+        self._skipped = 0
+        self._size: Size | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.lane.route is not None and not self.paused
+
+    @property
+    def least_size(self) -> Size | None:
+        if (route := self.lane.route) is None:
+            return None
+        return least_source_size(route.settings, route.model.preprocessors[0].least_size)
+
+    def wants(self, clock: float, every_frame: bool) -> bool:
+        """Asked for each frame that the source grabs, before it is decoded."""
+        route = self.lane.route
+        if route is None or self.paused:
+            self._is_due = False
+        elif route.settings.trigger == "command":
+            self._is_due = bool(route.slot.probation) and self._comes_due(clock, PROBATION_FPS)
+        else:
+            self._is_due = every_frame or self._comes_due(clock, route.settings.max_fps)
+        return self._is_due or bool(self._requests)
+
+    def _comes_due(self, clock: float, rate: float) -> bool:
+        if not rate:
+            return True
+        period = 1 / rate
+        early = period * EARLY_SHARE
+        # Far ahead of the clock means that the rate was raised or the source began again.
+        if self._due - 2 * period < clock < self._due - early:
+            return False
+        self._due = (self._due if abs(clock - self._due) <= early else clock - early) + period
+        return True
+
+    def put(self, original: Frame, every_frame: bool) -> None:
+        triggers = self._serve_requests(original) if self._requests else []
+        route = self.lane.route
+        if route is None or not (self._is_due or triggers):
+            return
+        frame = arrange(original, route.settings)
+        self._size = frame.size
+        if not triggers and route.settings.motion and self._skips(frame, route, every_frame):
+            return
+        unpublished = route.settings.trigger == "command" and not triggers
+        job = Job(frame, route, original, triggers, unpublished)
+        self._dispatcher.offer(self.lane, job, keep_all=every_frame)
+
+    def _skips(self, frame: Frame, route: Route, every_frame: bool) -> bool:
+        moved = self._gate.moved(frame.image, frame.clock)
+        fresh, self._gated_route = route is not self._gated_route, route
+        if moved or fresh or route.slot.probation:
+            return False
+        if every_frame:
+            # The answer hangs on earlier frames, and must not hang on this machine's speed.
+            self._dispatcher.wait_idle([self.lane])
+        with self.lane.delivering:
+            if not (self._narrator and self._narrator.settled):
+                return False
+            if self.lane.idle:
+                self._narrator.skipped(frame)
+        self._skipped += 1
+        return True
+
+    def _deliver(self, outcome: Outcome) -> None:
+        job, result = outcome.job, None
+        if outcome.decoded is not None and not job.unpublished:
+            result = self._narrate(outcome.route).inferred(job.frame, outcome.decoded)
+            self._meter.add(time.monotonic(), result.latency_ms)
+        for request in job.triggers:
+            self._context.send(Answer(request, outcome.error, result))
+
+    def _narrate(self, route: Route) -> Narrator:
+        self._narrator = self._narrator or Narrator(self.name, self._context, route)
+        self._narrator.follow(route)
+        return self._narrator
+
+    def request(self, request: Trigger | TakePicture, source: CaptureStatus) -> None:
+        arrived = request.arrived if isinstance(request, Trigger) else time.monotonic()
+        with self._requesting:
+            self._requests.append((arrived, request))
+        self._refuse_hopeless(source, time.monotonic())
+
+    def _serve_requests(self, original: Frame) -> list[int]:
+        """Answer the picture requests that this frame is new enough for; give the triggers."""
+        with self._requesting:
+            due = [request for at, request in self._requests if at <= original.captured]
+            self._requests = [each for each in self._requests if each[0] > original.captured]
+        for request in due:
+            if isinstance(request, TakePicture):
+                self._context.send(Answer(request.request, jpeg=self._picture(original, request)))
+        return [request.request for request in due if isinstance(request, Trigger)]
+
+    def _picture(self, original: Frame, request: TakePicture) -> bytes:
+        frame = arrange(original, self.settings, crop=request.view != "uncropped")
+        latest = self._narrator.latest if self._narrator else None
+        # Findings of an older frame are drawn only while they are being kept up to date.
+        current = self.ready and self.settings.trigger == "continuous"
+        drawn = request.view == "annotated" and current and latest and latest[0].size == frame.size
+        decoded = latest[1] if latest and drawn else None
+        return encode_view(frame, decoded, self.settings, request.max_width)
+
+    def _refuse_hopeless(self, source: CaptureStatus, now: float) -> None:
+        with self._requesting:
+            judged = [(each, self._obstacle(*each, source, now)) for each in self._requests]
+            self._requests = [each for each, obstacle in judged if not obstacle]
+        for (_, request), obstacle in judged:
+            if obstacle:
+                self._context.send(Answer(request.request, f"camera {self.name} {obstacle}"))
+
+    def _obstacle(
+        self, arrived: float, request: Trigger | TakePicture, source: CaptureStatus, now: float
+    ) -> str | None:
+        if source.state == "failed":
+            return f"has failed: {source.problem}"
+        if source.state == "ended":
+            return "has come to the end of its source"
+        if isinstance(request, Trigger) and not self.ready:
+            return "is paused" if self.paused else "has no model running"
+        if now - arrived > REQUEST_SECONDS:
+            return f"gave no frame within {REQUEST_SECONDS:g} s"
+        return None
+
+    def report(self, source: CaptureStatus, now: float) -> CameraState:
+        """Also the camera's housekeeping, twice a second."""
+        self._refuse_hopeless(source, now)
+        state = self._state(source)
+        with self.lane.delivering:
+            if self.lane.idle:
+                narrator = self._narrate(self.lane.route) if self.lane.route else self._narrator
+                # A file that loops or a camera that reopens passes through "starting".
+                if narrator and state != "starting":
+                    narrator.set_available(state == "running", _END_REASONS.get(state, "no_model"))
+        if state != "running":
+            self._gated_route = None
+        return CameraState(
+            state=state,
+            fps=self._meter.rate(now),
+            latency_ms=self._meter.median_ms,
+            inferences=self._meter.count,
+            skipped=self._skipped,
+            size=self._size,
+        )
+
+    def _state(self, source: CaptureStatus) -> State:
+        if source.state == "ended":
+            return "ended" if self.lane.idle else "running"
+        if source.state == "failed":
+            return "failed"
+        if self.paused:
+            return "paused"
+        return source.state if self.lane.route else "waiting"
+
+    def close(self, reason: str) -> None:
+        with self.lane.delivering:
+            if self._narrator:
+                self._narrator.set_available(False, reason)
+        self._refuse_hopeless(CaptureStatus("ended"), time.monotonic())
