@@ -1,0 +1,103 @@
+"""What the end-to-end benchmarks share: a broker, a clip, and a subscriber that costs little."""
+
+import compileall
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness.broker import Broker
+from tests.harness.daemon import Daemon
+from tests.harness.waiting import wait_until
+
+FRAMES = 300
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    target: float
+    #: Whether the target is a floor, as for ratios, or a ceiling.
+    at_least: bool
+    detail: str = ""
+
+    @property
+    def met(self):
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+    def __str__(self):
+        target = f"{'≥' if self.at_least else '≤'} {self.target:.4g}{self.unit}"
+        verdict = "met" if self.met else "MISSED"
+        return f"{self.name}: {self.value:.4g}{self.unit} ({target}, {verdict}). {self.detail}"
+
+
+class Rig:
+    def __init__(self, folder):
+        if "EDGESIGHT_ZOO" not in os.environ:
+            sys.exit("set EDGESIGHT_ZOO to the folder of public models and videos")
+        zoo = Path(os.environ["EDGESIGHT_ZOO"]).absolute()
+        self.folder = folder
+        self.ssd = zoo / "models/ssd-metadata/model.tflite"
+        self.mobilenet = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
+        self.clip = folder / "people-720p.mp4"
+        self._numbers = itertools.count()
+        os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+        # As pip does for an installed wheel.
+        compileall.compile_dir(ROOT / "agent", quiet=1)
+        subprocess.run(
+            [
+                *("ffmpeg", "-v", "error", "-ss", "5", "-i", zoo / "videos/people.mp4", "-an"),
+                *("-vf", "scale=1280:720,setpts=N/30/TB", "-r", "30", "-frames:v", str(FRAMES)),
+                *("-c:v", "libx264", "-pix_fmt", "yuv420p", self.clip),
+            ],
+            check=True,
+        )
+        self.broker = Broker(folder).start()
+
+    def daemon(self, model, **camera):
+        """With every setting at its default but the source."""
+        return Daemon(
+            self.folder / f"device-{next(self._numbers)}",
+            self.broker.url,
+            inference={"tune": True, "threads": "auto"},
+            models={"default": {"path": model}},
+            cameras={"front": {"source": self.clip, **camera}},
+        )
+
+    @contextlib.contextmanager
+    def arrivals(self, topic, count):
+        """Gives a list that is filled, on leaving, with each message's Unix time and payload."""
+        heard, ready = [], f"benchmark/ready/{next(self._numbers)}"
+        client = ["-h", "127.0.0.1", "-p", str(self.broker.port), "-q", "1"]
+        subprocess.run(["mosquitto_pub", *client, "-t", ready, "-r", "-m", "yes"], check=True)
+        log = self.folder / "arrivals"
+        with log.open("w") as output:
+            limits = ["-C", str(count + 1), "-W", "300", "-F", "%U %p"]
+            subscriber = subprocess.Popen(
+                ["mosquitto_sub", *client, "-t", topic, "-t", ready, *limits], stdout=output
+            )
+        try:
+            wait_until(lambda: log.stat().st_size, "the subscriber")
+            yield heard
+            subscriber.wait(30)
+        finally:
+            subscriber.kill()
+        lines = [line.split(" ", 1) for line in log.read_text().splitlines()[1:]]
+        heard.extend((float(moment), payload) for moment, payload in lines)
+
+
+@contextlib.contextmanager
+def rig():
+    with tempfile.TemporaryDirectory() as folder:
+        made = Rig(Path(folder))
+        try:
+            yield made
+        finally:
+            made.broker.close()
