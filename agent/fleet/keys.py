@@ -101,7 +101,8 @@ def write_key_pair(folder: Path, password: str | None = None) -> SecretKey:
         (SECRET_NAME, secret_key_text(key, password), 0o600),
         (PUBLIC_NAME, key.public.text(), 0o644),
     ):
-        with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+        descriptor = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        with os.fdopen(descriptor, "w") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

@@ -1,0 +1,150 @@
+"""`edgesight fleet`, with `prune` and `forget`."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from agent.cli.options import broker_options, mqtt_settings
+from agent.cli.rollout_view import printable, tally
+from agent.config.typed import to_typed
+from agent.config.web import HomeAssistantSettings
+from agent.fleet import cleanup
+from agent.fleet.broker import Broker, open_broker
+from agent.fleet.devices import Device, check_names, in_group
+from agent.fleet.listing import list_devices, row
+from agent.support.errors import InputError
+
+MAX_CELL = 80
+MAX_NOTE = 160
+HEADINGS = ("DEVICE", "STATUS", "HEALTH", "GROUP", "VERSION", "MODEL", "ACCELERATOR", "NOTE")
+_COLOURS = {"online": "green", "ok": "green", "offline": "red", "degraded": "yellow"}
+
+T = TypeVar("T")
+
+
+def _on_broker(url: str | None, config: Path | None, work: Callable[[Broker], Awaitable[T]]) -> T:
+    """The broker may be given before the subcommand or after it."""
+    context = click.get_current_context()
+    if context.parent and context.parent.command is command:
+        outer = context.parent.params
+        typed = context.get_parameter_source("broker") is click.core.ParameterSource.COMMANDLINE
+        url, config = url if typed else outer["broker"], config or outer["config"]
+
+    async def run() -> T:
+        async with open_broker(mqtt_settings(url, config)) as broker:
+            return await work(broker)
+
+    return asyncio.run(run())
+
+
+@click.group("fleet", invoke_without_command=True)
+@click.option("--device", "devices", multiple=True, metavar="NAME", help="Only this device.")
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group.")
+@click.option("--status", type=click.Choice(["online", "offline"], case_sensitive=False))
+@click.option("--health", type=click.Choice(["ok", "degraded"], case_sensitive=False))
+@click.option(
+    "--version",
+    metavar="VERSION",
+    help="Only this overlay version (7), or this release of edgesight (0.1.0).",
+)
+@click.option("--model", metavar="SHA256", help="Only models whose hash starts like this.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@broker_options
+@click.pass_context
+def command(context: click.Context, /, **options: Any) -> None:
+    """List the devices on the broker."""
+    if context.invoked_subcommand:
+        if any(value for name, value in options.items() if name not in ("broker", "config")):
+            raise InputError(f"expected no filter or --json before {context.invoked_subcommand}")
+        return
+    names = check_names(options["devices"])
+    devices = _on_broker(options["broker"], options["config"], lambda b: list_devices(b, names))
+    rows = [row(device) for device in devices if _passes(device, options)]
+    if options["as_json"]:
+        click.echo(json.dumps(rows))
+    elif rows:
+        click.echo(_table(rows))
+        click.echo(tally(Counter(item["status"] for item in rows)), err=True)
+    else:
+        hint = "; if the broker gives wildcards no retained messages, name them with --device"
+        click.echo("no device matches" if devices else f"no devices{hint}", err=True)
+
+
+def _passes(device: Device, filters: dict[str, Any]) -> bool:
+    report = device.report
+    release = report.versions.get("edgesight") if report else None
+    hashes = [model.sha256 or "" for model in report.models.values()] if report else []
+    tests: dict[str, Callable[[Any], bool]] = {
+        "groups": lambda groups: any(in_group(device, group) for group in groups),
+        "status": lambda status: bool(device.online) == (status == "online"),
+        "health": lambda health: device.health == health,
+        "version": lambda version: version.strip() in (str(device.version), release),
+        "model": lambda start: any(sha.startswith(start.strip().lower()) for sha in hashes),
+    }
+    return all(test(filters[name]) for name, test in tests.items() if filters[name])
+
+
+def _cells(item: dict[str, Any]) -> list[str]:
+    models, notes = item["models"], list(item["problems"])
+    if push := item["push"]:
+        reason = f": {push['reason']}" if push["reason"] else ""
+        notes.insert(0, f"version {push['version']} {push['state']}{reason}")
+    cells = [
+        *(item[key] for key in ("device", "status", "health", "group")),
+        str(item["config_version"]),
+        ",".join(f"{name}:{(model['sha256'] or '?')[:8]}" for name, model in models.items()),
+        ",".join(sorted({model["accelerator"] or "-" for model in models.values()})),
+    ]
+    note = printable("; ".join(notes), MAX_NOTE)
+    return [*(printable(cell or "-", MAX_CELL) for cell in cells), note]
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    """Plain columns, which suit `grep` and take no time for thousands of devices."""
+    lines = [list(HEADINGS), *map(_cells, rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+
+    def show(column: int, cell: str) -> str:
+        padded = cell.ljust(widths[column])
+        colour = _COLOURS.get(cell) if HEADINGS[column] in ("STATUS", "HEALTH") else None
+        return click.style(padded, fg=colour) if colour else padded
+
+    return "\n".join("  ".join(show(*cell) for cell in enumerate(line)).rstrip() for line in lines)
+
+
+@command.command("prune")
+@click.option("--dry-run", is_flag=True, help="List the files, and remove nothing.")
+@broker_options
+def prune(dry_run: bool, broker: str | None, config: Path | None) -> None:
+    """Remove the files that no set, active or previous overlay needs."""
+    removed = _on_broker(broker, config, lambda b: cleanup.prune(b, dry_run=dry_run))
+    for sha256, size in removed.items():
+        click.echo(f"{sha256}  {size:,} bytes")
+    files = f"{len(removed)} file{'s' * (len(removed) != 1)}"
+    click.echo(
+        f"{'would remove' if dry_run else 'removed'} {files}, {sum(removed.values()):,} bytes"
+    )
+
+
+@command.command("forget")
+@click.argument("devices", nargs=-1, required=True, metavar="DEVICE...")
+@click.option(
+    "--discovery-prefix",
+    default="homeassistant",
+    metavar="TOPIC",
+    help="Where the device announced itself to Home Assistant.",
+)
+@broker_options
+def forget(
+    devices: tuple[str, ...], discovery_prefix: str, broker: str | None, config: Path | None
+) -> None:
+    """Clear all that the broker retains about retired devices."""
+    names = check_names(devices)
+    prefix = to_typed({"prefix": discovery_prefix}, HomeAssistantSettings).prefix
+    _on_broker(broker, config, lambda b: cleanup.forget(b, names, prefix))
+    click.echo(f"forgot {', '.join(names)}")

@@ -1,0 +1,177 @@
+"""Reads and writes a broker's retained messages, through disconnections."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+
+from agent.config.mqtt import MqttSettings
+from agent.link.link import Link, Message, Outcome
+from agent.messages.topics import Topics, chunk_topic
+from agent.support.errors import Failure
+
+PATIENCE_SECONDS = 60.0
+#: Clustered brokers send retained messages a little after they grant the subscription.
+QUIET_SECONDS = 0.1
+MAX_READ_BYTES = 2**30
+MAX_READ_MESSAGES = 1_000_000
+#: Fewer than the 1,000 messages that Mosquitto queues for a client.
+BATCH = 500
+MAX_SEND_ATTEMPTS = 5
+
+Handler = Callable[[Message], None]
+
+
+class Unreachable(Failure):
+    """The broker went away and did not come back in time."""
+
+
+def not_kept(topic: str) -> Failure:
+    return Failure(
+        f"the broker did not keep {topic}: it must allow retained messages, and its access rules "
+        "must let this user read and write there"
+    )
+
+
+class Broker:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.prefix = link.mqtt.prefix
+        #: Grows at each disconnection, so that a reader can tell that it may have missed something.
+        self.interruptions = 0
+        self._last_retained = 0.0
+        self._last_heard = 0.0
+        self._round_trip = math.inf
+        self._link_changed = asyncio.Event()
+        link.on_disconnect.append(self._disconnected)
+        link.on_connect.append(self._link_changed.set)
+
+    def topics(self, device: str) -> Topics:
+        return Topics(self.prefix, device)
+
+    def _disconnected(self) -> None:
+        self.interruptions += 1
+
+    async def connected(self) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while not self.link.connected:
+                    self._link_changed.clear()
+                    await self._link_changed.wait()
+        except TimeoutError:
+            raise Unreachable(self.link.problem or "lost the connection to the broker") from None
+
+    def listen(self, topic: str, handler: Handler) -> asyncio.Future[bool]:
+        """Subscribe, or subscribe again to hear the retained message anew."""
+
+        def heard(message: Message) -> None:
+            self._last_heard = time.monotonic()
+            if message.retained:
+                self._last_retained = self._last_heard
+            handler(message)
+
+        # At QoS 1 Mosquitto drops, unannounced, all past the first 1,020 retained messages.
+        return self.link.subscribe(topic, heard, qos=0)
+
+    async def catch_up(self) -> None:
+        """Wait for the answer to a subscription, which follows all that the broker sent before."""
+        while True:
+            await self.connected()
+            interruptions, asked = self.interruptions, time.monotonic()
+            granted = self.listen(chunk_topic(self.prefix, "none", 0), lambda _: None)
+            while not granted.done() and interruptions == self.interruptions:
+                await asyncio.wait([granted], timeout=0.5)
+                if time.monotonic() > max(asked, self._last_heard) + PATIENCE_SECONDS:
+                    raise Unreachable("the broker stopped answering")
+            if interruptions == self.interruptions:
+                self._round_trip = min(self._round_trip, time.monotonic() - asked)
+                return
+
+    async def settle(self, complete: Callable[[], bool] = lambda: False) -> None:
+        """Wait for the retained messages asked for so far. MQTT never says that there is none."""
+        await self.catch_up()
+        since = time.monotonic()
+        quiet = QUIET_SECONDS + 2 * min(self._round_trip, 1)
+        while not complete():
+            left = max(since, self._last_retained) + quiet - time.monotonic()
+            if left <= 0 or time.monotonic() > since + PATIENCE_SECONDS:
+                return
+            await asyncio.sleep(left)
+
+    async def read(
+        self, filters: Collection[str], keep: Callable[[bytes], bytes] = bytes
+    ) -> dict[str, bytes]:
+        """The retained messages under these filters, each reduced by `keep` as it arrives."""
+        while True:
+            interruptions = self.interruptions
+            found = await self._read_once(filters, keep)
+            if interruptions == self.interruptions:
+                return found
+
+    async def _read_once(
+        self, filters: Collection[str], keep: Callable[[bytes], bytes]
+    ) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        held = 0
+
+        def within_limits() -> bool:
+            return held <= MAX_READ_BYTES and len(found) <= MAX_READ_MESSAGES
+
+        def store(message: Message) -> None:
+            nonlocal held
+            if not message.payload:
+                found.pop(message.topic, None)
+            elif within_limits():
+                found[message.topic] = kept = keep(message.payload)
+                held += len(kept) + len(message.topic)
+
+        try:
+            grants = {}
+            for position, topic in enumerate(filters, 1):
+                grants[topic] = self.listen(topic, store)
+                if position % BATCH == 0:
+                    await self.catch_up()
+            await self.settle(lambda: not within_limits() or all(t in found for t in filters))
+        finally:
+            for topic in filters:
+                self.link.unsubscribe(topic)
+        if not within_limits():
+            raise Failure(
+                f"expected at most {MAX_READ_MESSAGES:,} retained messages and "
+                f"{MAX_READ_BYTES:,} bytes under {next(iter(filters))}, found more"
+            )
+        for topic, granted in grants.items():
+            if granted.done() and not granted.result():
+                raise Failure(f"the broker does not let this user read {topic}")
+        return found
+
+    async def retain(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """Publish retained messages, and wait until the broker has taken them all."""
+        remaining = iter(messages)
+        while batch := list(itertools.islice(remaining, BATCH)):
+            await asyncio.gather(*itertools.starmap(self._retain_one, batch))
+
+    async def _retain_one(self, topic: str, payload: bytes) -> None:
+        for _ in range(MAX_SEND_ATTEMPTS):
+            await self.connected()
+            sent: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+            self.link.publish(topic, payload, retain=True, qos=1, done=sent.set_result)
+            outcome = await asyncio.shield(sent)
+            if outcome is Outcome.DELIVERED:
+                return
+            if outcome is Outcome.REFUSED:
+                raise not_kept(topic)
+            if outcome is Outcome.TOO_LARGE:
+                break
+            await asyncio.sleep(QUIET_SECONDS)
+        raise Failure(
+            f"the broker would not take {len(payload):,} bytes on {topic}; check its packet limit"
+        )
+
+
+@contextlib.asynccontextmanager
+async def open_broker(mqtt: MqttSettings) -> AsyncIterator[Broker]:
+    async with Link(mqtt).session() as link:
+        yield Broker(link)

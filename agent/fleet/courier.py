@@ -1,0 +1,212 @@
+"""Carries pushes to devices, follows their answers, and keeps the broker right meanwhile."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
+
+from agent.fleet.author import in_step, read_unverified
+from agent.fleet.broker import Broker, Unreachable, not_kept
+from agent.fleet.chunks import upload
+from agent.fleet.delivery import Delivery, Posted, Step
+from agent.fleet.devices import (
+    CONFIG_ACTIVE,
+    CONFIG_PREVIOUS,
+    CONFIG_SET,
+    CONFIG_STATUS,
+    STATUS,
+    Device,
+    Watch,
+)
+from agent.messages.updates import Code
+from agent.support.backoff import Backoff
+
+#: How often the answers still awaited are read again, in case one was dropped on the way.
+REFRESH_SECONDS = 5.0
+IN_STEP_SECONDS = 2.0
+
+
+class Audience(Protocol):
+    def changed(self, delivery: Delivery) -> None: ...
+
+    def uploading(self, done: int, total: int) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+
+class Courier:
+    def __init__(
+        self,
+        broker: Broker,
+        deliveries: Collection[Delivery],
+        files: Mapping[str, bytes],
+        audience: Audience,
+    ) -> None:
+        self.failed: set[Delivery] = set()
+        self._broker = broker
+        self._deliveries = {delivery.device.name: delivery for delivery in deliveries}
+        self._files = files
+        self._audience = audience
+        self._watch = Watch(broker, self._heard)
+        self._open: set[Delivery] = set()
+        self._awaited: set[Delivery] = set()
+        self._just_ended: list[Delivery] = []
+        self._news = asyncio.Event()
+        self._uploaded = False
+        self._interruptions = broker.interruptions
+        self._repair_waits = Backoff(2 * REFRESH_SECONDS, 300)
+        self._next_repair = 0.0
+
+    async def start(self, *, with_previous: bool) -> None:
+        kinds = [STATUS, CONFIG_STATUS, CONFIG_SET, CONFIG_ACTIVE]
+        devices = [delivery.device for delivery in self._deliveries.values()]
+        await self._watch.follow(devices, *kinds, *[CONFIG_PREVIOUS] * with_previous)
+        await self.let_catch_up(devices)
+
+    async def let_catch_up(self, devices: Collection[Device]) -> None:
+        """Give devices that are just publishing a new overlay the time to finish."""
+        deadline = time.monotonic() + IN_STEP_SECONDS
+        while (devices := [d for d in devices if not in_step(d)]) and time.monotonic() < deadline:
+            await self._watch.follow(devices, CONFIG_STATUS, CONFIG_ACTIVE)
+
+    def _heard(self, device: Device) -> None:
+        self.update(self._deliveries[device.name])
+
+    def update(self, delivery: Delivery) -> None:
+        """Call after any change to a delivery."""
+        delivery.observe()
+        if delivery.failed:
+            self.failed.add(delivery)
+        if delivery.open:
+            self._open.add(delivery)
+        elif delivery in self._open:
+            self._open.remove(delivery)
+            self._awaited.discard(delivery)
+            self._just_ended.append(delivery)
+        self._audience.changed(delivery)
+        self._news.set()
+
+    async def upload_once(self) -> None:
+        if self._files and not self._uploaded:
+            self._uploaded = True
+            sent = await upload(self._broker, self._files, self._audience.uploading)
+            total = sum(map(len, self._files.values()))
+            self._audience.note(
+                f"uploaded {sent:,} of {total:,} bytes"
+                + "; the broker had the rest" * (sent < total)
+            )
+            self._next_repair = time.monotonic() + REFRESH_SECONDS
+
+    async def post(self, letters: Mapping[Delivery, Posted]) -> None:
+        """Put each delivery's letter on `config/set`."""
+        before = {delivery: delivery.device.desired for delivery in letters}
+        interruptions = self._broker.interruptions
+        await self.set_desired({d: posted.letter.payload for d, posted in letters.items()})
+        for delivery in letters:
+            self.update(delivery)
+        await self._broker.settle(lambda: all(posted.echoed for posted in letters.values()))
+        if unseen := [d for d, posted in letters.items() if not (posted.echoed or posted.standing)]:
+            await self._watch.follow([delivery.device for delivery in unseen], CONFIG_SET)
+        for delivery in unseen:
+            dropped = delivery.device.desired == before[delivery] and not letters[delivery].standing
+            if dropped and interruptions == self._broker.interruptions:
+                topic = self._broker.topics(delivery.device.name).config_set
+                letters[delivery].end(Step.FAILED, "broker", str(not_kept(topic)))
+                self.update(delivery)
+
+    async def set_desired(self, payloads: Mapping[Delivery, bytes]) -> None:
+        await self._broker.retain(
+            (self._broker.topics(delivery.device.name).config_set, payload)
+            for delivery, payload in payloads.items()
+        )
+
+    async def wait(
+        self, deliveries: Collection[Delivery], seconds: float, give_up: Callable[[], bool] = bool
+    ) -> None:
+        """Until these have all ended, `give_up()` holds or the time is up."""
+        self._awaited = self._open.intersection(deliveries)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._awaited and not give_up():
+                    with contextlib.suppress(Unreachable):
+                        await self._tend(give_up)
+        # What follows a rollout's last answer, such as a push to offline devices, needs the files.
+        if self._broker.link.connected or not self._awaited:
+            await self._recover()
+            await self._tidy()
+
+    async def _tend(self, give_up: Callable[[], bool]) -> None:
+        refresh_at = time.monotonic() + REFRESH_SECONDS
+        while (left := refresh_at - time.monotonic()) > 0:
+            await self._recover()
+            await self._tidy()
+            if not self._awaited or give_up():
+                return
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(left, 1)):
+                    await self._news.wait()
+        await self._watch.follow([delivery.device for delivery in self._awaited], CONFIG_STATUS)
+        if time.monotonic() >= self._next_repair and any(map(_lacks_chunks, self._awaited)):
+            self._next_repair = time.monotonic() + self._repair_waits.next()
+            await self._repair()
+
+    async def _repair(self) -> None:
+        if self._uploaded and (sent := await upload(self._broker, self._files, lambda *_: None)):
+            self._audience.note(f"uploaded {sent:,} bytes that the broker had lost or damaged")
+
+    async def _recover(self) -> None:
+        """A broker that restarts may come back with nothing, or with what it saved long ago."""
+        while (interruptions := self._interruptions_to_handle()) is not None:
+            await self._repair()
+            waiting = [delivery for delivery in self._open if delivery.posted]
+            for delivery in waiting:
+                assert delivery.posted
+                delivery.device.desired, delivery.posted.echoed = b"", False
+            await self._watch.follow([d.device for d in waiting], CONFIG_SET, CONFIG_STATUS)
+            await self.set_desired(
+                {d: d.posted.letter.payload for d in waiting if d.posted and d.open and _lost(d)}
+            )
+            self._interruptions = interruptions
+
+    def _interruptions_to_handle(self) -> int | None:
+        interruptions = self._broker.interruptions
+        return None if interruptions == self._interruptions else interruptions
+
+    async def _tidy(self) -> None:
+        """Leave on `config/set` what the device took, since a reset device starts from there."""
+        while ended := self._just_ended[:]:
+            await self.let_catch_up([d.device for d in ended if d.posted and not d.posted.active])
+            corrections = {}
+            for delivery in ended:
+                device, posted = delivery.device, delivery.posted
+                if posted is None or delivery.open:
+                    continue
+                if not posted.active and device.desired == posted.letter.payload:
+                    corrections[delivery] = delivery.rightful_envelope()
+                elif posted.active and _overwritten_by_older(device, posted):
+                    corrections[delivery] = posted.letter.payload
+            await self.set_desired(corrections)
+            del self._just_ended[: len(ended)]
+
+
+def _lacks_chunks(delivery: Delivery) -> bool:
+    standing = delivery.posted.standing if delivery.posted else None
+    return standing is not None and standing.code in (Code.MISSING_CHUNK, Code.HASH_MISMATCH)
+
+
+def _lost(delivery: Delivery) -> bool:
+    """Whether `config/set` holds neither this push nor one that is as new."""
+    assert delivery.posted
+    held = read_unverified(delivery.device.desired)
+    return held is None or held.version < delivery.posted.letter.version
+
+
+def _overwritten_by_older(device: Device, posted: Posted) -> bool:
+    """As when another operator lost the race for this version."""
+    if device.desired == posted.letter.payload or not posted.echoed:
+        return False
+    held = read_unverified(device.desired)
+    in_force = device.status is not None and device.status.active_id == posted.letter.id
+    return in_force and not device.busy and (held is None or held.version <= posted.letter.version)

@@ -1,0 +1,129 @@
+"""Loads and runs a model on the operator's machine, laid out as a device will hold it."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.config.model import FileRef, ModelSettings
+from agent.config.overlay import MODEL_FILE
+from agent.config.settings import InferenceSettings
+from agent.support.child import describe_exit
+from agent.support.errors import EdgesightError, Failure, InputError, one_line
+
+TIMEOUT_SECONDS = 300
+MAX_LABELS_SHOWN = 3
+
+ReadPicture = Callable[[Path], Any]
+
+
+def check_at_desk(
+    name: str, model: ModelSettings, files: Mapping[str, bytes], read_picture: ReadPicture
+) -> list[str]:
+    """Returns notes about the model, and raises what a device would reject it for."""
+    with tempfile.TemporaryDirectory(prefix="edgesight-") as scratch:
+        folder = Path(scratch, "model")
+        settings = _lay_out(model, files, folder)
+        if settings is None:
+            return [f"{name}: not tried here, as some of its files are not on this machine"]
+        outcome = _in_child(settings, Path(scratch), read_picture)
+
+    def in_users_terms(text: str) -> str:
+        text = text.replace(f"{folder}/", "").removeprefix(f"{MODEL_FILE}: ")
+        return f"{name}: {text}"
+
+    if isinstance(outcome, EdgesightError):
+        raise type(outcome)(in_users_terms(str(outcome)))
+    return [in_users_terms(note) for note in outcome]
+
+
+def _lay_out(
+    model: ModelSettings, files: Mapping[str, bytes], folder: Path
+) -> ModelSettings | None:
+    if any(file.sha256 not in files for file in (model, *model.files.values(), *model.expect)):
+        return None
+
+    def write(file: FileRef, path: Path) -> str:
+        path.write_bytes(files[file.sha256 or ""])
+        return str(path)
+
+    folder.mkdir()
+    side_files = {name: write(file, folder / name) for name, file in model.files.items()}
+    labels = model.labels
+    return replace(
+        model,
+        path=write(model, folder / MODEL_FILE),
+        url=None,
+        files={},
+        edgetpu=None,
+        accelerator="cpu",
+        labels=side_files.get(labels, labels) if isinstance(labels, str) else labels,
+        expect=tuple(
+            replace(picture, path=write(picture, folder.parent / f"picture-{number}"))
+            for number, picture in enumerate(model.expect)
+        ),
+    )
+
+
+def _in_child(
+    settings: ModelSettings, cache: Path, read_picture: ReadPicture
+) -> list[str] | EdgesightError:
+    """A damaged model can crash or hang the runtime."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_report, args=(theirs, settings, cache, read_picture))
+    child.start()
+    theirs.close()
+    try:
+        if not ours.poll(TIMEOUT_SECONDS):
+            return InputError(f"expected an answer within {TIMEOUT_SECONDS} s; the model hangs")
+        outcome: list[str] | EdgesightError = ours.recv()
+        return outcome
+    except EOFError:
+        child.join()
+        return InputError(f"the runtime {describe_exit(child.exitcode or 0)} on this model")
+    finally:
+        child.kill()
+        child.join()
+        ours.close()
+
+
+def _report(
+    parent: Connection, settings: ModelSettings, cache: Path, read_picture: ReadPicture
+) -> None:
+    try:
+        parent.send(_try_model(settings, cache, read_picture))
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        kind = Failure if isinstance(error, Failure) else InputError
+        parent.send(kind(one_line(error, 2000)))
+
+
+def _try_model(settings: ModelSettings, cache: Path, read_picture: ReadPicture) -> list[str]:
+    import numpy as np
+
+    from agent.model.describe import describe
+    from agent.model.edgetpu import is_compiled
+    from agent.model.loading import load_model, resolve_bundle
+    from agent.model.proof import check_expectations
+
+    if is_compiled(Path(settings.path or "")):
+        spec = describe(resolve_bundle(settings, cache), settings)
+        result = "compiled for an Edge TPU, so only a device can run it"
+    else:
+        model = load_model(settings, InferenceSettings(tune=False, threads=1), cache)
+        model.run(np.full((480, 640, 3), 128, np.uint8))
+        check_expectations(model, settings.expect, read_picture)
+        spec = model.spec
+        pictures = len(settings.expect)
+        result = "runs here" + f", and gets {pictures} of {pictures} pictures right" * bool(
+            pictures
+        )
+    shown = [*spec.labels[:MAX_LABELS_SHOWN], *["…"] * (len(spec.labels) > MAX_LABELS_SHOWN)]
+    labels = f"{len(spec.labels):,} labels ({', '.join(shown)})" if shown else "no labels"
+    return [f"{spec.task}, {labels}; {result}", *spec.warnings]

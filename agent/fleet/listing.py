@@ -1,0 +1,61 @@
+"""The devices on a broker, as rows."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from agent.fleet.author import id_of, waiting_push
+from agent.fleet.broker import Broker
+from agent.fleet.devices import (
+    CONFIG_SET,
+    CONFIG_STATUS,
+    STATE,
+    STATUS,
+    Device,
+    Report,
+    look_up,
+    survey,
+)
+from agent.messages.updates import PushState
+
+_KINDS = (STATUS, STATE, CONFIG_STATUS, CONFIG_SET)
+_PRESENCE = {True: "online", False: "offline", None: "unknown"}
+
+
+async def list_devices(broker: Broker, names: Collection[str] = ()) -> list[Device]:
+    """All devices, or the named ones, which needs no wildcard."""
+    if not names:
+        return await survey(broker, _KINDS)
+    devices = [Device(name) for name in names]
+    for kind in _KINDS:
+        await look_up(broker, devices, kind)
+    return devices
+
+
+def row(device: Device) -> dict[str, Any]:
+    report = device.report or Report()
+    return {
+        "device": device.name,
+        "status": _PRESENCE[device.online],
+        "health": report.health,
+        "problems": report.problems,
+        "group": report.group,
+        "config_version": device.version,
+        "models": msgspec.to_builtins(report.models),
+        "push": _unfinished_push(device),
+        "versions": report.versions,
+        "time": report.time,
+    }
+
+
+def _unfinished_push(device: Device) -> dict[str, Any] | None:
+    """The latest push, unless it is simply in force."""
+    status = device.status
+    settled = status and not device.busy and id_of(device.desired) == status.active_id
+    waiting = None if settled else waiting_push(device)
+    if waiting and not (status and status.id == waiting.id):
+        return {"version": waiting.version, "state": "pending", "code": None, "reason": None}
+    if status and status.state not in (None, PushState.ACTIVE):
+        return {key: getattr(status, key) for key in ("version", "state", "code", "reason")}
+    return None
