@@ -11,6 +11,7 @@ Point = tuple[Fraction, Fraction]
 Polygon = Annotated[tuple[Point, ...], Meta(min_length=3, max_length=256)]
 Side = Annotated[int, Meta(ge=16, le=8192)]
 EventType = Literal["appeared", "gone", "entered", "left", "crossed", "changed"]
+ARRIVALS: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed")
 SHARED_PREFIX = "camera:"
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
 Labels = Annotated[tuple[Text, ...], Meta(max_length=1000)]
@@ -23,7 +24,7 @@ _PI_CAMERA = re.compile(r"\s*rpicam(?::\s*(.*?))?\s*", re.IGNORECASE)
 class SnapshotSettings(Section):
     """Which events send a picture. Its presence also allows the `snapshot` command."""
 
-    events: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed")
+    events: tuple[EventType, ...] = ARRIVALS
     #: Only events with one of these labels; empty means any.
     labels: Labels = ()
     annotate: bool = True
@@ -52,6 +53,11 @@ class SaveSettings(Section):
         if self.unsure and self.unsure[0] >= self.unsure[1]:
             raise ValueError(f"unsure: expected [low, high], found {list(self.unsure)}")
 
+    @property
+    def chosen_events(self) -> tuple[EventType, ...]:
+        """With no condition at all, the same events as send a snapshot by default."""
+        return self.events if self.events or self.labels or self.unsure else ARRIVALS
+
 
 class CameraSettings(Section):
     source: Text
@@ -70,6 +76,8 @@ class CameraSettings(Section):
     loop: bool = False
     zones: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
     lines: Annotated[dict[Name, tuple[Point, Point]], Meta(max_length=32)] = {}
+    #: The point of a box that zones and lines go by.
+    anchor: Literal["bottom", "center"] = "bottom"
     confirm: Seconds = 0.5
     hold: Seconds = 2.0
     snapshot: bool | SnapshotSettings = False
@@ -119,6 +127,12 @@ class CameraSettings(Section):
         if self.source.lower().startswith(SHARED_PREFIX):
             return self.source[len(SHARED_PREFIX) :].strip()
         return None
+
+
+def line_directions(line: tuple[Point, Point]) -> tuple[str, str]:
+    """The two ways across a line, as seen in the picture, whichever end it was drawn from."""
+    (x0, y0), (x1, y1) = line
+    return ("up", "down") if abs(x1 - x0) >= abs(y1 - y0) else ("left", "right")
 
 
 def _is_flat(points: tuple[Point, ...]) -> bool:

@@ -1,0 +1,147 @@
+"""Which frames become snapshots and saved pictures, and what they look like."""
+
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
+from agent.messages.payloads import Event, timestamp
+from agent.vision.frames import Frame, Image, shrink
+from agent.vision.happenings import lasted
+from agent.vision.picture_store import store_for
+
+if TYPE_CHECKING:
+    from agent.model.decoders.base import Decoded
+
+#: A file read at full speed waits this long for the disk. A live camera never does.
+SAVE_PATIENCE_SECONDS = 2.0
+MAX_NAME_CHARACTERS = 40
+
+_ZONE_COLOUR = (255, 200, 0)
+_LINE_COLOUR = (0, 220, 255)
+
+
+class Pictures:
+    def __init__(self, camera_name: str, settings: CameraSettings, state_dir: Path) -> None:
+        self._settings = settings
+        self._snapshot = SnapshotSettings() if settings.snapshot is True else settings.snapshot
+        self._save = SaveSettings() if settings.save is True else settings.save
+        self._sent_at = self._saved_at = -math.inf
+        if self._save:
+            folder = Path(self._save.folder or state_dir / "pictures")
+            self._store = store_for(folder / camera_name)
+
+    @property
+    def problem(self) -> str | None:
+        return self._store.problem if self._save else None
+
+    def attach(self, frame: Frame, decoded: "Decoded", events: list[Event]) -> bytes | None:
+        """Names this frame's pictures in its events. Returns the snapshot to send, if any."""
+        if self._save:
+            self._keep(self._save, frame, decoded, events)
+        rules = self._snapshot
+        if not (rules and events):
+            return None
+        chosen = [
+            event
+            for event in events
+            if event.type in rules.events
+            and (not rules.labels or _among(event.label, rules.labels))
+        ]
+        if not chosen or not lasted(self._sent_at, frame.clock, rules.interval):
+            return None
+        self._sent_at = frame.clock
+        name = _file_name(frame, chosen[0].type, chosen[0].label)
+        for event in chosen:
+            event.snapshot = name
+        drawn = decoded if rules.annotate else None
+        return encode_view(frame, drawn, self._settings, rules.max_width, rules.quality)
+
+    def _keep(
+        self, rules: SaveSettings, frame: Frame, decoded: "Decoded", events: list[Event]
+    ) -> None:
+        if event := next((event for event in events if event.type in rules.chosen_events), None):
+            name = _file_name(frame, event.type, event.label)
+        elif lasted(self._saved_at, frame.clock, rules.interval) and (why := _why(rules, decoded)):
+            name, self._saved_at = _file_name(frame, *why), frame.clock
+        else:
+            return
+        drawn = decoded if rules.annotate else None
+        if self._store.save(
+            name,
+            lambda: encode_view(frame, drawn, self._settings, None, rules.quality),
+            cap=int(rules.max_mb * 1_000_000),
+            patience=0 if self._settings.realtime else SAVE_PATIENCE_SECONDS,
+        ):
+            for event in events:
+                event.saved = f"{self._store.folder.name}/{name}"
+
+
+def encode_view(
+    frame: Frame,
+    decoded: "Decoded | None",
+    settings: CameraSettings,
+    max_width: int | None = None,
+    quality: int | None = None,
+) -> bytes:
+    """A JPEG of the frame; with `decoded`, also of its findings, zones and lines."""
+    width = min(frame.size[0], max_width or frame.size[0])
+    image = frame.image
+    if image.shape[1] < width and frame.decode_in_full:
+        image = frame.decode_in_full()
+    image = shrink(image, (width, max(round(frame.size[1] * width / frame.size[0]), 1)))
+    if decoded is not None:
+        from agent.vision.drawing import annotate
+
+        if settings.zones or settings.lines:
+            image = _with_places(image, settings)
+        image = annotate(image, decoded, frame.size)
+    if quality is None:
+        rules = settings.snapshot
+        quality = (rules if isinstance(rules, SnapshotSettings) else SnapshotSettings()).quality
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _with_places(image: Image, settings: CameraSettings) -> Image:
+    image = image.copy()
+    height, width = image.shape[:2]
+    thickness, scale = max(round(width / 640), 1), max(width / 1600, 0.4)
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    for places, colour in ((settings.zones, _ZONE_COLOUR), (settings.lines, _LINE_COLOUR)):
+        for name, fractions in places.items():
+            points = np.rint(np.array(fractions) * (width - 1, height - 1)).astype(np.int32)
+            cv2.polylines(image, [points], len(points) > 2, colour, thickness, cv2.LINE_AA)
+            (text_width, text_height), below = cv2.getTextSize(name, font, scale, 1)
+            tag_width, tag_height = text_width + 6, text_height + below + 4
+            left = max(min(int(points[0][0]), width - tag_width), 0)
+            top = max(min(int(points[0][1]), height - tag_height), 0)
+            cv2.rectangle(image, (left, top, tag_width, tag_height), colour, cv2.FILLED)
+            origin = (left + 3, top + text_height + 2)
+            cv2.putText(image, name, origin, font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return image
+
+
+def _why(rules: SaveSettings, decoded: "Decoded") -> tuple[str, str] | None:
+    for rank, finding in enumerate(decoded.findings if rules.labels else ()):
+        # A classifier's runners-up are not in the picture.
+        if (finding.box or rank == 0) and _among(finding.label, rules.labels):
+            return "seen", finding.label
+    best = decoded.best
+    if rules.unsure and best and rules.unsure[0] <= best.score <= rules.unsure[1]:
+        return "unsure", best.label
+    return None
+
+
+def _among(label: str | None, wanted: Iterable[str]) -> bool:
+    return label is not None and label.casefold() in (name.strip().casefold() for name in wanted)
+
+
+def _file_name(frame: Frame, reason: str, label: str | None) -> str:
+    """Sorts by time. Of the label, which a pushed model chooses, only letters and digits stay."""
+    words = re.sub(r"\W+", "-", label or "none")[:MAX_NAME_CHARACTERS].strip("-")
+    return f"{re.sub('[-:]', '', timestamp(frame.time))}_{frame.index}_{reason}_{words}.jpg"
