@@ -18,6 +18,7 @@ _FAMILIES = {
     "config_version": "Version of the overlay in force, or 0",
     "outbox_messages": "Messages waiting for the broker",
     "outbox_dropped_total": "Messages dropped from the outbox",
+    "snapshots_dropped_total": "Snapshots that could not be sent",
     "sent_bytes_total": "Bytes published",
     "worker_restarts_total": "Times the worker was started again",
     "temperature_celsius": "Temperature of the processor",
@@ -52,6 +53,7 @@ def _of_state(state: State) -> Iterator[Sample]:
     yield "config_version", {}, state.config_version
     yield "outbox_messages", {}, state.outbox.depth
     yield "outbox_dropped_total", {}, state.outbox.dropped
+    yield "snapshots_dropped_total", {}, state.snapshots_dropped
     yield "sent_bytes_total", {}, state.bytes_sent
     yield "worker_restarts_total", {}, state.worker_restarts
     if isinstance(state.temperature_c, float):

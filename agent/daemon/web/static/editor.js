@@ -6,9 +6,9 @@ import { box, snippet } from "./snippet.js";
 const MAX_POINTS = { watch: 0, zone: 256, line: 2, crop: 2 };
 const HINTS = {
   watch: "Choose Zone, Line or Crop and draw on the picture to get its settings.",
-  zone: "Tap each corner of the zone, around where things stand. Drag a corner to move it.",
-  line: "Drag across the path that things take. The words show what a crossing to each side is called.",
-  crop: "Drag over the part the model should see. This is the picture before any crop.",
+  zone: "Tap each corner of the zone, around the ground that things stand on. Drag a corner to move it.",
+  line: "Drag across the path that things take. Crossings are counted in each direction.",
+  crop: "Drag over the part the model should see. Crop first: zones and lines follow the crop.",
 };
 const DRAG_PIXELS = 10;
 const EDGE_PIXELS = 8;
@@ -40,13 +40,12 @@ function rectangle([left, top, right, bottom]) {
   return `M${corners.map(toPixels).join("L")}Z`;
 }
 
+// Names each side of a line as the device does: by the way a crossing to it goes in the picture.
 function directions([[x1, y1], [x2, y2]]) {
-  const scale = 26 / (Math.hypot(x2 - x1, y2 - y1) || 1);
-  const [x, y, rightX, rightY] = [(x1 + x2) / 2, (y1 + y2) / 2, (y1 - y2) * scale, (x2 - x1) * scale];
-  return [
-    svg("text", { x: x + rightX, y: y + rightY }, "in"),
-    svg("text", { x: x - rightX, y: y - rightY }, "out"),
-  ];
+  const level = Math.abs(x2 - x1) >= Math.abs(y2 - y1);
+  const [x, y] = toPixels([(x1 + x2) / 2, (y1 + y2) / 2]);
+  const sides = level ? [["↑ up", 0, -24], ["↓ down", 0, 24]] : [["← left", -44, 0], ["right →", 48, 0]];
+  return sides.map(([name, across, down]) => svg("text", { x: x + across, y: y + down }, name));
 }
 
 function shapes() {
@@ -58,7 +57,7 @@ function shapes() {
     return [shade, svg("path", { class: "outline", d: kept })];
   }
   const shape = svg("polygon", { class: "shape", points: pixels.join(" ") });
-  return target.tool === "line" ? [shape, ...directions(pixels)] : [shape];
+  return target.tool === "line" ? [shape, ...directions(points)] : [shape];
 }
 
 function render() {

@@ -43,11 +43,11 @@ function counted(counts) {
   return seen.map(([label, count]) => `${count} × ${label}`).join(", ");
 }
 
-function showScene(summary) {
+function showScene(summary, task) {
   if (!summary?.available) return showRows("scene", [["Picture", "unavailable"]]);
   const crossings = (counts) => joined(...Object.entries(counts).map(([way, n]) => `${n} ${way}`));
   showRows("scene", [
-    ["Picture", counted(summary.counts) || summary.label || "nothing"],
+    ["Picture", (task === "classification" ? summary.label : counted(summary.counts)) || "nothing"],
     ...Object.entries(summary.zones).map(([zone, counts]) => [zone, counted(counts) || "empty"]),
     ...Object.entries(summary.lines).map(([line, counts]) => [line, crossings(counts)]),
   ]);
@@ -78,7 +78,7 @@ export function showStatus({ state, cameras, summaries, events }, camera) {
   byId("problems").hidden = !state.problems.length;
   show(byId("problems"), state.problems.map((problem) => html("li", {}, problem)));
   showFacts(state, camera);
-  showScene(summaries[camera]);
+  showScene(summaries[camera], state.models[state.cameras[camera]?.model]?.task);
   const rows = events.map((event) => eventRow(event, Object.keys(cameras).length > 1));
   show(byId("events"), rows.length ? rows : [html("li", { class: "quiet" }, "None yet")]);
 }

@@ -1,0 +1,255 @@
+"""The Home Assistant entities that describe a device and each of its cameras."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+from agent.config.camera import CameraSettings, EventType, line_directions
+from agent.messages.topics import Topics
+
+#: A model with up to this many labels gets entities for them all.
+MAX_AUTOMATIC_LABELS = 12
+#: What a larger detector gets entities for, unless the settings choose.
+USUAL_LABELS = ("person", "car", "bicycle", "cat", "dog")
+MAX_NAME_LENGTH = 120
+
+Component = dict[str, Any]
+Entity = tuple[str, Component]
+
+
+def choose_labels(labels: Sequence[str], task: str, wanted: Sequence[str] | None) -> list[str]:
+    """The labels that get entities of their own."""
+    distinct = list(dict.fromkeys(labels))
+    if wanted is None:
+        if len(distinct) <= MAX_AUTOMATIC_LABELS:
+            return distinct
+        wanted = () if task == "classification" else USUAL_LABELS
+    folded = {label.strip().casefold() for label in wanted}
+    return [label for label in distinct if label.casefold() in folded]
+
+
+def _literal(text: str) -> str:
+    """A Jinja string. Jinja reads Python's escapes, and looks for no braces between quotes."""
+    return ascii(text)
+
+
+def _value(expression: str) -> str:
+    return "{{ " + expression + " }}"
+
+
+def _on_if(condition: str) -> str:
+    return _value(f"'ON' if {condition} else 'OFF'")
+
+
+def _entity(
+    topics: Topics, platform: str, identity: Sequence[str], name: str, **options: Any
+) -> Entity:
+    # The digest keeps apart what the readable part runs together, such as "a b" and "a-b".
+    digest = hashlib.sha256(json.dumps([platform, *identity]).encode()).hexdigest()[:8]
+    readable = "_".join(re.findall(r"[a-z0-9]+", " ".join(identity).lower()))[:40]
+    key = f"{readable}_{digest}"
+    name = " ".join("".join(c if c.isprintable() else " " for c in name).split())
+    return key, {
+        "platform": platform,
+        "unique_id": f"edgesight_{topics.device}_{key}",
+        "name": name[:MAX_NAME_LENGTH],
+        **options,
+    }
+
+
+def device_entities(topics: Topics) -> Iterator[Entity]:
+    def diagnostic(platform: str, name: str, template: str, **options: Any) -> Entity:
+        options |= {"state_topic": topics.state, "entity_category": "diagnostic"}
+        return _entity(topics, platform, [name], name, value_template=template, **options)
+
+    yield diagnostic(
+        "binary_sensor",
+        "Problem",
+        _on_if("value_json.health != 'ok'"),
+        device_class="problem",
+        json_attributes_topic=topics.state,
+        json_attributes_template=_value("{'problems': value_json.problems} | to_json"),
+    )
+    yield diagnostic("sensor", "Config version", _value("value_json.config_version"))
+    yield diagnostic(
+        "sensor", "Messages waiting", _value("value_json.outbox.depth"), state_class="measurement"
+    )
+    for name, field in ("Messages dropped", "outbox.dropped"), ("Restarts", "worker_restarts"):
+        template = _value(f"value_json.{field}")
+        yield diagnostic("sensor", name, template, state_class="total_increasing")
+    yield diagnostic(
+        "sensor",
+        "Temperature",
+        _value("value_json.get('temperature_c')"),
+        device_class="temperature",
+        state_class="measurement",
+        unit_of_measurement="°C",
+    )
+
+
+class CameraEntities:
+    def __init__(self, topics: Topics, name: str, settings: CameraSettings) -> None:
+        self._topics = topics
+        self._name = name
+        self._settings = settings
+
+    def _entity(self, platform: str, identity: Sequence[str], name: str, **options: Any) -> Entity:
+        return _entity(
+            self._topics, platform, [self._name, *identity], f"{self._name} {name}", **options
+        )
+
+    def _from_summary(
+        self, platform: str, identity: Sequence[str], name: str, template: str, **options: Any
+    ) -> Entity:
+        """The summary is retained and never queued, so it cannot be a delayed message."""
+        summary = self._topics.summary(self._name)
+        seeing = _value("'online' if value_json.available else 'offline'")
+        return self._entity(
+            platform,
+            identity,
+            name,
+            state_topic=summary,
+            value_template=template,
+            availability=[
+                {"topic": self._topics.status},
+                {"topic": summary, "value_template": seeing},
+            ],
+            **options,
+        )
+
+    def _command(self, name: str) -> str:
+        return json.dumps({"name": name, "camera": self._name})
+
+    def controls(self) -> Iterator[Entity]:
+        """What the camera has with any model, or none."""
+        topics = self._topics
+        own_state = f"value_json.cameras.get({_literal(self._name)}, {{}})"
+        yield self._entity(
+            "switch",
+            ["pause"],
+            "pause",
+            icon="mdi:pause",
+            command_topic=topics.command,
+            payload_on=self._command("pause"),
+            payload_off=self._command("resume"),
+            state_topic=topics.state,
+            value_template=_on_if(f"{own_state}.get('paused')"),
+            state_on="ON",
+            state_off="OFF",
+        )
+        types = list(get_args(EventType))
+        yield self._entity(
+            "event",
+            ["event"],
+            "event",
+            state_topic=topics.event(self._name),
+            event_types=types,
+            # An event that waited in the outbox is history: it must not ring a bell now.
+            value_template="{% if not value_json.get('delayed') %}"
+            + _value("dict(value_json, event_type=value_json.type) | to_json")
+            + "{% endif %}",
+        )
+        if self._settings.snapshot:
+            yield self._entity(
+                "image", ["picture"], "picture", image_topic=topics.snapshot(self._name)
+            )
+            yield self._button("snapshot", "take picture", "mdi:camera")
+        if self._settings.trigger == "command":
+            yield self._button("trigger", "trigger", "mdi:play")
+        model = f"value_json.models.get({own_state}.get('model'), {{}})"
+        diagnostics: dict[str, tuple[str, Component]] = {
+            "state": (f"{own_state}.get('state')", {}),
+            "model": (f"({model}.get('sha256') or 'None')[:12]", {}),
+            # Off until asked for: it changes with every state, and would fill the history.
+            "rate": (
+                f"{own_state}.get('fps')",
+                {"unit_of_measurement": "fps", "enabled_by_default": False},
+            ),
+        }
+        for name, (expression, options) in diagnostics.items():
+            yield self._entity(
+                "sensor",
+                [name],
+                name,
+                state_topic=topics.state,
+                value_template=_value(expression),
+                entity_category="diagnostic",
+                **options,
+            )
+
+    def _button(self, command: str, name: str, icon: str) -> Entity:
+        return self._entity(
+            "button",
+            [command],
+            name,
+            icon=icon,
+            command_topic=self._topics.command,
+            payload_press=self._command(command),
+        )
+
+    def findings(self, task: str, labels: Sequence[str]) -> Iterator[Entity]:
+        """What follows from the model, the most useful first."""
+        # Home Assistant reads the state "None" as unknown, and it is a common name for a class.
+        current = "('none' if value_json.label in (none, 'None') else value_json.label[:255])"
+        yield self._from_summary("sensor", ["class"], "class", _value(current), icon="mdi:tag")
+        if task == "classification":
+            for label in labels:
+                template = _on_if(f"value_json.label == {_literal(label)}")
+                yield self._from_summary("binary_sensor", ["is", label], label, template)
+            return
+        places = {None: "value_json.counts"} | {
+            zone: f"value_json.zones.get({_literal(zone)}, {{}})" for zone in self._settings.zones
+        }
+        for zone, counts in places.items():
+            yield self._total(zone, counts)
+        for line in self._settings.lines:
+            yield from self._crossings(line)
+        for zone, counts in places.items():
+            for label in labels:
+                yield from self._presence(zone, counts, label)
+
+    def _total(self, zone: str | None, counts: str) -> Entity:
+        """Covers every label, with or without entities of its own."""
+        seen = f"dict({counts}.items() | selectattr(1))"
+        return self._from_summary(
+            "sensor",
+            ["objects", zone or ""],
+            f"{zone or ''} objects",
+            _value(f"{counts}.values() | sum"),
+            state_class="measurement",
+            icon="mdi:counter",
+            json_attributes_topic=self._topics.summary(self._name),
+            json_attributes_template=_value(f"{{'counts': {seen}}} | to_json"),
+        )
+
+    def _presence(self, zone: str | None, counts: str, label: str) -> Iterator[Entity]:
+        count, name = f"{counts}.get({_literal(label)}, 0)", f"{zone or ''} {label}"
+        yield self._from_summary(
+            "binary_sensor",
+            [zone or "", label, "present"],
+            name,
+            _on_if(count),
+            device_class="occupancy",
+        )
+        yield self._from_summary(
+            "sensor",
+            [zone or "", label, "count"],
+            f"{name} count",
+            _value(count),
+            state_class="measurement",
+            icon="mdi:counter",
+        )
+
+    def _crossings(self, line: str) -> Iterator[Entity]:
+        for direction in line_directions(self._settings.lines[line]):
+            count = f"value_json.lines.get({_literal(line)}, {{}}).get({_literal(direction)}, 0)"
+            yield self._from_summary(
+                "sensor",
+                [line, direction, "crossings"],
+                f"{line} {direction}",
+                _value(count),
+                state_class="total_increasing",
+                icon="mdi:swap-horizontal",
+            )

@@ -1,0 +1,135 @@
+"""What discovery puts on a real broker."""
+
+import re
+
+import pytest
+
+from agent.daemon import homeassistant
+from agent.daemon.homeassistant import Announced, discovery_payload, plan
+from tests.harness.waiting import wait_until
+from tests.home.stand_in import ODD_LABELS, StandInDevice
+
+TOPIC = "homeassistant/device/edgesight_porch/config"
+SQUARE = [[0, 0], [1, 0], [1, 1], [0, 1]]
+MANY = ["person", "car", *(f"thing {number}" for number in range(998))]
+AWS_PAYLOAD_LIMIT = 128 * 1024
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(homeassistant, "SETTLE_SECONDS", 0.01)
+
+
+def names(payload):
+    return {entity["name"] for entity in payload["components"].values() if "name" in entity}
+
+
+def removals(payload):
+    return {key for key, entity in payload["components"].items() if list(entity) == ["platform"]}
+
+
+def model_entities(tmp_path, labels, task, **sections):
+    device = StandInDevice(tmp_path, **sections)
+    device.load(labels, task)
+    return plan(device, Announced()).findings["front"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "chosen", "expected"),
+    [
+        (["open", "shut"], "classification", None, {"open", "shut"}),
+        (MANY, "classification", None, set()),
+        (MANY, "classification", [" Thing 7", "absent"], {"thing 7"}),
+        (["fox"], "detection", None, {"objects", "fox", "fox count"}),
+        (["fox"], "detection", [], {"objects"}),
+        (MANY[:80], "detection", None, {"objects", "person", "person count", "car", "car count"}),
+    ],
+)
+def test_which_labels_get_entities(tmp_path, labels, task, chosen, expected):
+    entities = model_entities(tmp_path, labels, task, homeassistant={"labels": chosen})
+    found = {entity["name"].removeprefix("front ") for entity in entities.values()}
+    assert found == {"class", *expected}
+
+
+def test_odd_labels_get_plain_and_distinct_ids(tmp_path):
+    entities = model_entities(tmp_path, ODD_LABELS, "detection")
+    ids = {entity["unique_id"] for entity in entities.values()}
+    assert len(ids) == 2 + 2 * len(ODD_LABELS)
+    assert all(re.fullmatch(r"[a-z0-9_]+", name) for name in [*ids, *entities])
+
+
+def test_a_picture_is_offered_only_where_snapshots_are_on(tmp_path):
+    cameras = {"front": {"source": 0, "snapshot": True}, "back": {"source": 1}}
+    entities = plan(StandInDevice(tmp_path, cameras=cameras), Announced()).components.values()
+    pictures = [entity["image_topic"] for entity in entities if entity["platform"] == "image"]
+    assert pictures == ["edgesight/porch/camera/front/snapshot"]
+
+
+def test_the_largest_device_stays_under_packet_limits_through_pushes(tmp_path):
+    zones = {f"zone{number}": SQUARE for number in range(32)}
+    cameras = {f"camera{number}": {"source": number, "zones": zones} for number in range(8)}
+    device, announced = StandInDevice(tmp_path, cameras=cameras), Announced()
+    for push in range(6):
+        device.load([f"label {push} {number}" for number in range(12)])
+        before, announced = announced, plan(device, announced)
+        assert len(discovery_payload(device, announced)) < AWS_PAYLOAD_LIMIT
+        assert announced.left_out > 0
+        assert before.components.keys() - announced.components.keys() <= announced.removed.keys()
+
+
+def test_entities_follow_the_model_across_a_restart(broker, loop, announce):
+    listener = broker.subscriber(TOPIC)
+    device = announce(broker)
+    loop.call(device.load, ["fox", "owl"])
+    first = listener.wait(TOPIC, lambda payload: "front fox" in names(payload))
+    loop.cancel(device.discovery)
+
+    heard = len(listener.on(TOPIC))
+    device = announce(broker)
+    assert listener.wait(TOPIC, skip=heard) == first, "nothing goes while the model loads"
+    loop.call(device.load, ["owl", "deer"])
+    second = listener.wait(TOPIC, lambda payload: "front deer" in names(payload))
+    removed = {first["components"][key]["name"] for key in removals(second)}
+    assert removed == {"front fox", "front fox count"}
+
+    loop.call(device.load, ["fox", "owl", "deer"])
+    third = listener.wait(TOPIC, lambda payload: {"front fox", "front deer"} <= names(payload))
+    assert not removals(third)
+
+
+def test_a_damaged_record_does_not_stop_discovery(broker, announce, tmp_path):
+    (tmp_path / "homeassistant.json").write_bytes(b'{"format": 1, "fixed": [')
+    announce(broker)
+    assert "front pause" in names(broker.subscriber(TOPIC).wait(TOPIC))
+
+
+def test_discovery_returns_at_birth_and_after_a_broker_restart(broker, announce):
+    listener = broker.subscriber(TOPIC)
+    announce(broker)
+    first = listener.wait(TOPIC)
+    heard = len(listener.on(TOPIC))
+    listener.publish("homeassistant/status", "online")
+    assert listener.wait(TOPIC, skip=heard) == first
+
+    broker.restart()
+    assert broker.subscriber(TOPIC).wait(TOPIC) == first
+    late = broker.subscriber(TOPIC)
+    late.wait(TOPIC)
+    assert late.heard[0].retained
+
+
+def test_turning_it_off_removes_the_device(broker, loop, announce):
+    topic = "house/device/edgesight_porch/config"
+    listener = broker.subscriber(topic)
+    device = announce(broker, homeassistant={"prefix": "house"})
+    listener.wait(topic)
+    loop.call(device.configure, homeassistant=False)
+    loop.cancel(device.discovery)
+    listener.wait_last(topic, b"")
+    assert device.on_change == []
+
+
+def test_a_broker_with_a_small_packet_limit_is_a_problem(make_broker, announce):
+    device = announce(make_broker("max_packet_size 2000").start(), protocol="5")
+    (problem,) = wait_until(device.problems.lines)
+    assert "over the broker's packet limit" in problem
