@@ -7,6 +7,7 @@ from msgspec import Meta
 from agent.config.typed import Fraction, Section, Sha256, Text
 
 MAX_MODEL_BYTES = 512 * 2**20
+MAX_INPUT_SIDE = 4096
 
 Size = Annotated[int, Meta(ge=0, le=2**53)]
 WebUrl = Annotated[
@@ -20,6 +21,18 @@ BareName = Annotated[
     ),
 ]
 PerChannel = float | tuple[float, ...]
+Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
+Preset = Literal[
+    "raw",
+    "unit",
+    "symmetric",
+    "imagenet",
+    "caffe",
+    "custom_vision_general",
+    "custom_vision_landmark",
+    "custom_vision_retail",
+    "custom_vision_s1",
+]
 
 
 class FileRef(Section):
@@ -39,12 +52,22 @@ class Expectation(FileRef, kw_only=True):
 
 
 class PreprocessSettings(Section):
-    preset: Text | None = None
+    preset: Preset | None = None
     fit: Literal["stretch", "crop", "letterbox"] | None = None
+    pad: Annotated[int, Meta(ge=0, le=255)] | None = None
     color: Literal["rgb", "bgr", "gray", "grey"] | None = None
+    gray_weights: Literal["bt601", "bt709", "nd4j"] | tuple[float, float, float] | None = None
     mean: PerChannel | None = None
     std: PerChannel | None = None
     data_format: Literal["channels_last", "channels_first", "tf", "th"] | None = None
+    size: tuple[Side, Side] | None = None
+
+    def __post_init__(self) -> None:
+        for key, value in (("mean", self.mean), ("std", self.std)):
+            if isinstance(value, tuple) and len(value) not in (1, 3):
+                raise ValueError(f"expected {key} to be one number or three, found {len(value)}")
+        if 0 in (self.std if isinstance(self.std, tuple) else (self.std,)):
+            raise ValueError("expected a std to divide by, found 0")
 
 
 class ModelSettings(FileRef):
@@ -54,6 +77,7 @@ class ModelSettings(FileRef):
     edgetpu: FileRef | None = None
     accelerator: Literal["auto", "cpu", "edgetpu"] = "auto"
     labels: Text | tuple[Text, ...] | None = None
+    label_axis: int | None = None
     threshold: Fraction | None = None
     top_k: Annotated[int, Meta(ge=1)] | None = None
     classes: tuple[Text, ...] | None = None

@@ -114,7 +114,7 @@ def _first_survivor(runtimes: list[str], device: str, model: Path | None) -> str
         else:
             return runtime
     raise TpuUnavailable(
-        f"{'; '.join(causes)}; install the libedgetpu built for this runtime (docs/edgetpu.md)"
+        f"{', and '.join(causes)}; install the libedgetpu built for this runtime (docs/edgetpu.md)"
     )
 
 

@@ -18,7 +18,7 @@ def load_delegate(runtime: str, device: str) -> Any:
     return interpreter_module(runtime).load_delegate(LIBRARY, {"device": device} if device else {})
 
 
-def _tiny_model() -> bytes:
+def tiny_model() -> bytes:
     from agent.tflite.builder import GraphBuilder
     from agent.tflite.writer import write_graph
 
@@ -38,7 +38,7 @@ def _try(runtime: str, device: str, model: str) -> tuple[int, object]:
     except ValueError as error:
         return NO_DEVICE, error
     try:
-        Session(_tiny_model(), runtime, delegate=delegate).invoke()
+        Session(tiny_model(), runtime, delegate=delegate).invoke()
     except EdgesightError as error:
         return NO_RUNTIME, error
     if model:

@@ -1,0 +1,78 @@
+"""The steps that all decoders share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent.messages.payloads import Finding
+from agent.model.decoders.result import Decoded, Mask
+from agent.model.preprocess import Placement
+from agent.model.spec import ModelSpec
+from agent.support.errors import Failure
+
+Array = NDArray[Any]
+Size = tuple[int, int]
+SCORE_DIGITS = 4
+
+
+class Decoder(ABC):
+    """Reads a model's raw outputs. It keeps no state between frames, so threads can share it."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.details = {name: detail.value for name, detail in spec.details.items()}
+        # A score is compared as it is reported, that is, rounded.
+        self.threshold = spec.threshold.value - 0.5 * 10**-SCORE_DIGITS
+        self.top_k = spec.top_k.value
+
+    def __call__(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+        if self.spec.batch > 1:
+            outputs = [output[:1] for output in outputs]
+        return self.decode(outputs, placement, size)
+
+    @abstractmethod
+    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded: ...
+
+    def passing(self, ranked: list[Finding], mask: Mask | None = None) -> Decoded:
+        """The result for findings that are sorted by score, but not yet thresholded."""
+        findings = [finding for finding in ranked if finding.score >= self.threshold]
+        return Decoded(findings[: self.top_k], ranked[0] if ranked else None, mask)
+
+
+def finite(values: Array) -> Array:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise Failure("the model's output is not finite (NaN or infinity)")
+    return values
+
+
+def sigmoid(values: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * values))  # cannot overflow
+
+
+def softmax(values: Array, axis: int = -1) -> Array:
+    powers = np.exp(values - values.max(axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
+
+
+def activate(values: Array, activation: str, axis: int = -1) -> Array:
+    if activation == "softmax":
+        return softmax(values, axis)
+    return sigmoid(values) if activation == "sigmoid" else values
+
+
+def pixel_box(
+    corners: Sequence[float], placement: Placement, size: Size
+) -> tuple[int, int, int, int] | None:
+    """Fractions of the input as pixels of the picture; None for a box that misses the picture."""
+    x1, y1, x2, y2 = corners
+    left, top, across, down = placement
+    width, height = size
+    x1, x2 = max((left + x1 * across) * width, 0), min((left + x2 * across) * width, width)
+    y1, y2 = max((top + y1 * down) * height, 0), min((top + y2 * down) * height, height)
+    if x2 <= x1 or y2 <= y1:
+        return None
+    x, y = min(round(x1), width - 1), min(round(y1), height - 1)
+    return x, y, max(round(x2), x + 1), max(round(y2), y + 1)

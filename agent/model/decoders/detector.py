@@ -1,0 +1,59 @@
+"""What box detectors share: choosing candidates, suppressing overlaps, mapping to pixels."""
+
+import cv2
+import numpy as np
+
+from agent.messages.payloads import Finding
+from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
+from agent.model.decoders.result import Decoded
+from agent.model.preprocess import Placement
+
+# Suppression is quadratic, and a threshold of 0 would hand it every anchor.
+MAX_CANDIDATES = 3000
+
+
+class Detector(Decoder):
+    def candidates(self, scores: Array, threshold: float | None = None) -> Array:
+        """The rows that pass, or else the best one, so that it can be reported."""
+        rows = np.flatnonzero(scores >= (self.threshold if threshold is None else threshold))
+        return rows if len(rows) or not len(scores) else scores.argmax(keepdims=True)
+
+    def report(
+        self, corners: Array, scores: Array, classes: Array, placement: Placement, size: Size
+    ) -> Decoded:
+        """`corners` is left, top, right and bottom, as fractions of the input."""
+        spec = self.spec
+        order = np.argsort(-finite(scores), kind="stable")
+        if spec.only is not None:
+            order = order[np.isin(classes[order], list(spec.only))]
+        if spec.ignored:
+            order = order[~np.isin(classes[order], list(spec.ignored))]
+        order = order[:MAX_CANDIDATES]
+        finite(corners)
+        if spec.iou.value is not None and len(order) > 1:
+            order = order[_suppress(corners[order], classes[order], spec.iou.value)]
+        findings = []
+        rows = zip(
+            corners[order].tolist(), scores[order].tolist(), classes[order].tolist(), strict=True
+        )
+        for box, score, index in rows:
+            if pixels := pixel_box(box, placement, size):
+                score = round(min(max(score, 0.0), 1.0), SCORE_DIGITS)
+                findings.append(Finding(spec.label(index), index, score, pixels))
+        return self.passing(findings)
+
+
+def corners_of(centred: Array) -> Array:
+    """Rows of centre x, centre y, width and height as left, top, right and bottom."""
+    centres, halves = centred[:, :2], centred[:, 2:4] / 2
+    return np.concatenate((centres - halves, centres + halves), axis=1)
+
+
+def _suppress(corners: Array, classes: Array, iou: float) -> Array:
+    """The rows, given best first, that no better box of the same class overlaps."""
+    boxes = corners.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    # Each class is moved to a place of its own, so one pass serves them all.
+    boxes[:, 0] += classes * (float(corners.max() - corners.min()) + 1)
+    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
+    return np.asarray(cv2.dnn.NMSBoxes(boxes, ranks, 0.0, iou), np.intp).reshape(-1)  # type: ignore[arg-type]

@@ -1,0 +1,152 @@
+"""From a model's files and settings to its ModelSpec."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.config.model import MAX_MODEL_BYTES, ModelSettings
+from agent.model.bundle import Bundle
+from agent.model.decoders.calibration import ScoreCalibration
+from agent.model.feeding import given, settle_feeding
+from agent.model.label_sources import find_labels, settle_labels
+from agent.model.labels import indices_of, is_background
+from agent.model.recognisers.evidence import Evidence, Reading
+from agent.model.recognisers.registry import recognise
+from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.tensors import read_input, read_outputs, refuse_unusable
+from agent.support.errors import InputError
+from agent.support.files import read_bounded
+from agent.tflite.archive import read_archive
+from agent.tflite.graph import EDGETPU_OPERATOR, Graph
+from agent.tflite.metadata import Metadata, read_metadata
+from agent.tflite.reader import read_graph
+
+_THRESHOLDS = {"detection": 0.5}
+_TOP_K = {"classification": 3}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A parsed .tflite. Its graph keeps the file's bytes alive."""
+
+    path: Path
+    size: int
+    sha256: str
+    graph: Graph
+    metadata: Metadata | None
+    archive: dict[str, bytes]
+
+
+def read_model(path: Path) -> ModelFile:
+    content = read_bounded(path, MAX_MODEL_BYTES)
+    try:
+        graph = read_graph(content)
+        digest = hashlib.sha256(content).hexdigest()
+        return ModelFile(
+            path, len(content), digest, graph, read_metadata(graph), read_archive(content)
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def describe(bundle: Bundle, settings: ModelSettings, runtime: str = "auto") -> ModelSpec:
+    """Raises InputError for a model that cannot be read rightly."""
+    return describe_file(read_model(bundle.model), bundle, settings, runtime)
+
+
+def describe_file(
+    file: ModelFile, bundle: Bundle, settings: ModelSettings, runtime: str = "auto"
+) -> ModelSpec:
+    if settings.decoder:
+        settings = replace(settings, decoder=settings.decoder.strip().casefold())
+    graph, metadata = file.graph, file.metadata or Metadata()
+    try:
+        refuse_unusable(graph, metadata)
+        tensor, picture, batch = read_input(graph, settings.preprocess)
+        outputs = read_outputs(graph, file.path, tensor.shape, batch, runtime)
+        if any(0 in output.shape for output in outputs) and len(outputs) == 1:
+            raise InputError(f"expected values in the output, found {outputs[0]}")
+        evidence = Evidence(
+            graph, metadata, file.archive, bundle.side_files, settings, tensor, picture, outputs
+        )
+        evidence.labels = find_labels(evidence)
+        return _specify(file, evidence, recognise(evidence), batch)
+    except InputError as error:
+        named = str(error).startswith(str(file.path.parent))
+        raise InputError(str(error) if named else f"{file.path}: {error}") from None
+
+
+def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) -> ModelSpec:
+    settings, task = evidence.settings, reading.task
+    feeding = settle_feeding(evidence, reading)
+    names = settle_labels(evidence, reading)
+    only = indices_of(settings.classes, names.value, "classes") if settings.classes else None
+    ignored = indices_of(settings.ignore, names.value, "ignore") | reading.hidden
+    if task == "segmentation" and only is None and all(map(is_background, names.value[:1])):
+        ignored |= {0}
+    activation: Value[str] = given(settings.activation) or reading.activation
+    for key, value in (("decoder", reading.decoder), ("activation", activation)):
+        if value.origin is Origin.GUESS and (key, task) != ("activation", "segmentation"):
+            evidence.warnings.append(f"assumed `{key}: {value.value}` ({value.reason})")
+    if batch > 1:
+        evidence.warnings.append(
+            f"each inference runs a batch of {batch}; export with a batch of 1"
+        )
+    if (
+        evidence.input.shape[1:] != file.graph.tensors[file.graph.inputs[0]].shape[1:]
+        and not settings.preprocess.size
+    ):
+        size = f"{evidence.picture.width}×{evidence.picture.height}"
+        evidence.warnings.append(f"assumed {size} for an input of any size; set `preprocess.size`")
+    return ModelSpec(
+        sha256=file.sha256,
+        family=reading.family,
+        task=task,
+        compiled=any(operator.name == EDGETPU_OPERATOR for operator in file.graph.operators),
+        input=evidence.input,
+        outputs=evidence.outputs,
+        batch=batch,
+        picture=evidence.picture,
+        **vars(feeding),
+        decoder=reading.decoder,
+        details={**reading.details, **_calibration(evidence)},
+        names=names,
+        activation=activation,
+        threshold=given(settings.threshold) or _threshold(evidence, reading),
+        top_k=given(settings.top_k) or Value(_TOP_K.get(task), Origin.DEFAULT, f"for {task}"),
+        iou=given(settings.iou)
+        or reading.iou
+        or Value(None, Origin.DEFAULT, "no suppression is needed"),
+        only=only,
+        ignored=ignored,
+        warnings=tuple(evidence.warnings),
+    )
+
+
+def _threshold(evidence: Evidence, reading: Reading) -> Value[float]:
+    for output in evidence.metadata.outputs:
+        if output.threshold is not None and 0 <= output.threshold <= 1:
+            return Value(round(output.threshold, 6), Origin.METADATA, "ScoreThresholdingOptions")
+    usual = reading.threshold or _THRESHOLDS.get(reading.task, 0.0)
+    return Value(usual, Origin.DEFAULT, f"for {reading.task}")
+
+
+def _calibration(evidence: Evidence) -> dict[str, Value[Any]]:
+    for output in evidence.metadata.outputs:
+        if stated := output.calibration:
+            names = [
+                file.name for file in output.files if file.type == "TENSOR_AXIS_SCORE_CALIBRATION"
+            ]
+            if not names or names[0] not in evidence.archive:
+                raise InputError(
+                    "expected the score calibration file that the metadata names, found none"
+                )
+            content = evidence.archive[names[0]]
+            parsed = ScoreCalibration.parse(
+                content, names[0], stated.transformation, stated.default_score
+            )
+            return {"calibration": Value(parsed, Origin.METADATA, f"{names[0]} inside the model")}
+    return {}

@@ -1,0 +1,1 @@
+"""Each recogniser knows the signature of one family of models."""

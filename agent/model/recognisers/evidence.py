@@ -1,0 +1,132 @@
+"""Everything that is known about a model file, and what a recogniser makes of it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from agent.config.model import ModelSettings
+from agent.model.bundle import MAX_SIDE_FILE_BYTES
+from agent.model.label_files import LabelList
+from agent.model.labels import Background
+from agent.model.presets import Pixels
+from agent.model.spec import Origin, Picture, TensorSpec, Value
+from agent.support.errors import InputError
+from agent.support.files import read_bounded
+from agent.tflite.graph import EDGETPU_OPERATOR, Graph, Operator
+from agent.tflite.metadata import Metadata, TensorMetadata
+
+# These change how values are stored or arranged, and not what they mean.
+TRANSPARENT = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "TRANSPOSE"}
+_LONGEST_CHAIN = 32
+
+
+@dataclass
+class Evidence:
+    graph: Graph
+    metadata: Metadata
+    archive: Mapping[str, bytes]
+    side_files: Mapping[str, Path]
+    settings: ModelSettings
+    input: TensorSpec
+    picture: Picture
+    outputs: tuple[TensorSpec, ...]
+    labels: Value[LabelList] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def forced(self) -> bool:
+        """The user named the decoder, so only the shapes have to fit."""
+        return self.settings.decoder is not None
+
+    @property
+    def input_metadata(self) -> TensorMetadata:
+        return self.metadata.inputs[0] if self.metadata.inputs else TensorMetadata()
+
+    def output_metadata(self, position: int) -> TensorMetadata:
+        outputs = self.metadata.outputs
+        return outputs[position] if position < len(outputs) else TensorMetadata()
+
+    @functools.cached_property
+    def tensor_names(self) -> str:
+        return "\n".join(tensor.name for tensor in self.graph.tensors).casefold()
+
+    @property
+    def label_count(self) -> int | None:
+        if self.labels is None:
+            return None
+        return len(self.labels.value.numbered or [n for n in self.labels.value.lines if n])
+
+    def side_file(self, name: str) -> bytes | None:
+        path = self.side_files.get(name)
+        return read_bounded(path, MAX_SIDE_FILE_BYTES) if path else None
+
+    def source(self, tensor: int) -> tuple[int, Operator | None]:
+        """The last tensor that was really computed on the way to this one, and its operator."""
+        operator = self.graph.producer(tensor)
+        for _ in range(_LONGEST_CHAIN):
+            if operator is None or operator.name not in TRANSPARENT or not operator.inputs:
+                break
+            tensor = operator.inputs[0]
+            operator = self.graph.producer(tensor)
+        return tensor, operator
+
+    def last_operator(self, position: int = 0) -> str:
+        operator = self.source(self.graph.outputs[position])[1]
+        return operator.name if operator else "no operator"
+
+    def activation(self, otherwise: str) -> Value[str]:
+        """What turns the first output into probabilities: nothing, or `otherwise` as a guess."""
+        last = self.last_operator()
+        if last in ("SOFTMAX", "LOGISTIC"):
+            return Value("none", Origin.GRAPH, f"the graph ends in {last}")
+        if last == "LOG_SOFTMAX":
+            return Value("softmax", Origin.GRAPH, "the graph ends in LOG_SOFTMAX")
+        if last == "DIV":
+            return Value("none", Origin.GUESS, "the graph ends in a division, as a softmax does")
+        stored = self.graph.tensors[self.source(self.graph.outputs[0])[0]].quantization
+        if (
+            stored
+            and stored.zero_point[:1] in ((0,), (-128,))
+            and 255 <= round(1 / (stored.scale[0] or 1)) <= 256
+        ):
+            return Value("none", Origin.GRAPH, "the output is quantised from 0 to 1")
+        stated = self.output_metadata(0)
+        if (stated.minimum, stated.maximum) == ((0,), (1,)) and last == EDGETPU_OPERATOR:
+            return Value("none", Origin.METADATA, "the output runs from 0 to 1")
+        return Value(otherwise, Origin.GUESS, f"the graph ends in {last}, which suggests logits")
+
+    def because(self, decoder: str, reason: str, origin: Origin = Origin.GRAPH) -> Value[str]:
+        return (
+            Value(decoder, Origin.SETTING, "set") if self.forced else Value(decoder, origin, reason)
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A recogniser's account of a model. Settings and metadata outrank it."""
+
+    family: str
+    task: str
+    decoder: Value[str]
+    classes: int | None  # None when the file does not say how many
+    background: Background = Background.NEVER
+    default_labels: Value[tuple[str, ...]] | None = None
+    pixels: Value[Pixels] | None = None  # of the real-valued input
+    bytes_as_they_are: bool = False  # an 8-bit input takes pixels, whatever its quantisation
+    color: Value[str] | None = None
+    fit: Value[str] | None = None
+    pad: int = 0
+    activation: Value[str] = field(default=Value("none", Origin.GRAPH, "the scores are final"))
+    threshold: float | None = None
+    iou: Value[float | None] | None = None
+    hidden: frozenset[int] = frozenset()  # classes that are never reported
+    details: Mapping[str, Value[Any]] = field(default_factory=dict)
+
+
+Recogniser = Callable[[Evidence], Reading | None]
+
+
+def refuse(what: str, remedy: str = "") -> NoReturn:
+    raise InputError(f"{what}, which is not supported" + (f"; {remedy}" if remedy else ""))

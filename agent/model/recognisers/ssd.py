@@ -1,0 +1,101 @@
+"""SSD and EfficientDet from the TensorFlow Object Detection API and TFLite Model Maker."""
+
+import math
+from typing import Any
+
+from agent.model.presets import SYMMETRIC
+from agent.model.recognisers.evidence import Evidence, Reading
+from agent.model.spec import Origin, Value
+from agent.support.errors import InputError
+from agent.tflite.graph import DETECTION_OPERATOR, Operator
+
+_ROLES = ("boxes", "classes", "scores", "count")  # the operator's own order, and TF1's
+_TF2_ROLES = ("scores", "boxes", "count", "classes")
+_NAMES = {
+    "boxes": ("location", "detection_boxes"),
+    "classes": ("category", "detection_classes"),
+    "scores": ("score", "detection_scores"),
+    "count": ("number of detections", "num_detections"),
+}
+_Y_FIRST = (1, 0, 3, 2)
+_BOX_TYPES = {"UPPER_LEFT": "upper left", "CENTER": "centre"}
+_WHY = "Object Detection API convention"
+
+
+def recognise(evidence: Evidence) -> Reading | None:
+    operator = next((op for op in evidence.graph.operators if op.name == DETECTION_OPERATOR), None)
+    traced = _trace(evidence, operator) if operator else None
+    roles = traced or _by_name(evidence) or _by_shape(evidence)
+    if roles is None:
+        return None
+    classes = operator.options.get("num_classes") if operator else None
+    if traced and operator and operator.options.get("max_classes_per_detection", 1) != 1:
+        evidence.warnings.append("the model gives several classes for each box; some may be missed")
+    return Reading(
+        "SSD or EfficientDet",
+        "detection",
+        evidence.because("ssd", roles.reason, roles.origin),
+        classes if isinstance(classes, int) and classes > 0 else None,
+        pixels=Value(SYMMETRIC, Origin.GRAPH, _WHY),
+        bytes_as_they_are=True,
+        color=Value("rgb", Origin.GRAPH, _WHY),
+        fit=Value("stretch", Origin.GRAPH, _WHY),
+        details={"outputs": roles, **_box_layout(evidence, roles.value["boxes"], bool(traced))},
+    )
+
+
+def _trace(evidence: Evidence, operator: Operator) -> Value[dict[str, int]] | None:
+    sources = [evidence.source(output)[0] for output in evidence.graph.outputs]
+    roles = {
+        role: sources.index(tensor)
+        for role, tensor in zip(_ROLES, operator.outputs, strict=False)
+        if tensor in sources
+    }
+    found = roles.keys() >= set(_ROLES[:3])
+    return (
+        Value(roles, Origin.GRAPH, f"the outputs come from {DETECTION_OPERATOR}") if found else None
+    )
+
+
+def _by_name(evidence: Evidence) -> Value[dict[str, int]] | None:
+    stated = [evidence.output_metadata(position).name for position in range(len(evidence.outputs))]
+    own = [output.name.partition(":")[0] for output in evidence.outputs]
+    for names, origin in ((stated, Origin.METADATA), (own, Origin.GRAPH)):
+        roles = {role: i for role in _ROLES for i, name in enumerate(names) if name in _NAMES[role]}
+        if _fits(evidence, roles):
+            return Value(roles, origin, "the outputs' names")
+    return None
+
+
+def _by_shape(evidence: Evidence) -> Value[dict[str, int]] | None:
+    for order, writer in ((_ROLES, "TF1"), (_TF2_ROLES, "TF2")):
+        roles = {role: position for position, role in enumerate(order)}
+        if len(evidence.outputs) == len(order) and _fits(evidence, roles):
+            scores = evidence.outputs[roles["scores"]]
+            if scores.dtype.startswith("int") and not scores.scale:
+                roles["scores"], roles["classes"] = roles["classes"], roles["scores"]
+            return Value(roles, Origin.GUESS, f"four outputs shaped and ordered as in {writer}")
+    return None
+
+
+def _fits(evidence: Evidence, roles: dict[str, int]) -> bool:
+    if not roles.keys() >= set(_ROLES[:3]):
+        return False
+    sizes = {role: math.prod(evidence.outputs[i].shape) for role, i in roles.items()}
+    return (
+        sizes["boxes"] == 4 * sizes["scores"] == 4 * sizes["classes"] and sizes.get("count", 1) == 1
+    )
+
+
+def _box_layout(evidence: Evidence, position: int, traced: bool) -> dict[str, Value[Any]]:
+    stated = None if traced else evidence.output_metadata(position).box
+    layout: tuple[Any, ...] = (_Y_FIRST, "boundaries", "fractions")
+    origin, reason = Origin.GRAPH, "top, left, bottom, right, as the Object Detection API has them"
+    if stated:
+        if stated.index and sorted(stated.index) != [0, 1, 2, 3]:
+            raise InputError(f"metadata: expected a box index of 0 to 3, found {stated.index[:8]}")
+        units = "pixels" if stated.coordinate_type == "PIXEL" else "fractions"
+        layout = (stated.index or (0, 1, 2, 3), _BOX_TYPES.get(stated.type, "boundaries"), units)
+        origin, reason = Origin.METADATA, "BoundingBoxProperties"
+    names = ("box order", "box type", "box units")
+    return {name: Value(value, origin, reason) for name, value in zip(names, layout, strict=True)}

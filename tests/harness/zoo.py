@@ -1,0 +1,67 @@
+"""The right answers for real exported models, and a check of results against them."""
+
+import csv
+import math
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+
+
+def zoo_cases(first=None):
+    """For `parametrize`. Without the zoo there is one case, which the `zoo` fixture skips."""
+    listing = Path(os.environ.get("EDGESIGHT_ZOO") or os.devnull) / "cases.yaml"
+    if not listing.is_file():
+        return [pytest.param(None, id="no zoo")]
+    return [pytest.param(case, id=case["name"]) for case in read_cases(listing.parent)[:first]]
+
+
+def read_cases(zoo):
+    return yaml.safe_load((zoo / "cases.yaml").read_text())
+
+
+def case_settings(case):
+    """A case's dotted settings as the nested map of a config."""
+    settings = {}
+    for key, value in case.get("set", {}).items():
+        section, _, name = key.rpartition(".")
+        (settings.setdefault(section, {}) if section else settings)[name] = value
+    return settings
+
+
+def overlap(first, second):
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    shared = max(width, 0) * max(height, 0)
+    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)]
+    return shared / (sum(areas) - shared)
+
+
+def check_case(case, message, zoo):
+    """Asserts that a result message, as parsed JSON, gives the case's answer."""
+    results = message["results"]
+    seen = f"{case['name']}: {results}"
+    scores = [result["score"] for result in results]
+    assert results and scores == sorted(scores, reverse=True), seen
+    if "count" in case:
+        assert len(results) == case["count"], seen
+    if top := case.get("top"):
+        assert results[0]["label"] == top["label"] and scores[0] >= top["score"], seen
+    for wanted in case.get("objects", ()):
+        boxes = [result["box"] for result in results if result["label"] == wanted["label"]]
+        assert any(overlap(box, wanted["box"]) >= case["iou"] for box in boxes), seen
+    if centre := case.get("centre"):
+        left, top, right, bottom = results[0]["box"]
+        distance = math.dist(((left + right) / 2, (top + bottom) / 2), centre["point"])
+        assert results[0]["label"] == centre["label"] and distance <= centre["within"], seen
+    areas = {result["label"]: result.get("area") for result in results}
+    for label, area in case.get("areas", {}).items():
+        assert areas.get(label) == pytest.approx(area, abs=0.01), seen
+    if keypoints := case.get("keypoints"):
+        width, height = message["size"]
+        rows = csv.DictReader((zoo / keypoints["reference"]).read_text().splitlines())
+        for row, found in zip(rows, results[0]["keypoints"], strict=True):
+            wanted = (float(row["keypoint_x"]), float(row["keypoint_y"]))
+            place = (found["x"] / width, found["y"] / height)
+            assert place == pytest.approx(wanted, abs=keypoints["within"]), found
