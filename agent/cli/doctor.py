@@ -1,0 +1,39 @@
+"""edgesight doctor"""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from agent.cli.options import config_option
+from agent.support.errors import Failure, InputError
+
+_COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"}
+
+
+@click.command("doctor")
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each check.")
+def command(config: Path, as_json: bool) -> None:
+    """Diagnose this device, and say how to mend each fault.
+
+    It is safe beside a running daemon, which is asked about its cameras and TPU.
+    """
+    from agent.doctor.examination import CONFIG, examine
+
+    failures = []
+    for verdict in examine(config):
+        if verdict.level == "failed":
+            failures.append(verdict.check)
+        if as_json:
+            click.echo(msgspec.json.encode(verdict).decode())
+            continue
+        level = click.style(f"{verdict.level:<8}", fg=_COLOURS[verdict.level])
+        click.echo(f"{level} {verdict.check:<14} {verdict.detail}")
+        if verdict.remedy:
+            click.echo(f"{'':<23} remedy: {verdict.remedy}")
+    if not as_json:
+        click.echo(f"\nFailed: {', '.join(failures)}" if failures else "\nNo check failed.")
+    if failures:
+        sys.exit(InputError.exit_status if CONFIG in failures else Failure.exit_status)

@@ -1,0 +1,54 @@
+"""`edgesight service`: install or remove the systemd service."""
+
+from pathlib import Path
+
+import click
+
+root_option = click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default="/",
+    metavar="DIR",
+    help="Work on a system image mounted here.",
+)
+
+
+@click.group("service")
+def command() -> None:
+    """Install or remove the systemd service."""
+
+
+@command.command()
+@click.option("--id", "device_id", metavar="NAME", help="The device's id.  [default: host name]")
+@click.option("--broker", metavar="URL", help="The MQTT broker.")
+@click.option(
+    "--key", type=click.Path(path_type=Path), metavar="FILE", help="A public key that may push."
+)
+@click.option("--start/--no-start", default=True, help="Start or restart the service now.")
+@root_option
+def install(
+    device_id: str | None, broker: str | None, key: Path | None, start: bool, root: Path
+) -> None:
+    """Set up the user, udev rules, config and unit.
+
+    Run it again to upgrade. An existing config is kept: --id, --broker and --key go only into a
+    new one.
+    """
+    from agent.service import installer
+    from agent.service.host import Host
+
+    first = installer.FirstSettings(device_id, broker, key)
+    for step in installer.install(Host(root), first, start=start):
+        click.echo(step)
+
+
+@command.command()
+@click.option("--purge", is_flag=True, help="Also remove the config, the state and the user.")
+@root_option
+def uninstall(purge: bool, root: Path) -> None:
+    """Stop the service and remove its unit and udev rules."""
+    from agent.service import installer
+    from agent.service.host import Host
+
+    for step in installer.uninstall(Host(root), purge=purge):
+        click.echo(step)

@@ -1,0 +1,1 @@
+"""Diagnoses a device, and says how to mend what is wrong."""

@@ -1,0 +1,90 @@
+"""Every check, in order. One that fails does not stop those that can do without it."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+from agent.config.loading import load_config
+from agent.config.settings import Settings
+from agent.daemon.control import ask_state
+from agent.doctor import broker, inference, machine, service_view
+from agent.doctor.running import check_state
+from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
+from agent.support.errors import EdgesightError
+from agent.support.paths import SYSTEM_CONFIG
+from agent.updates.effective import effective_settings
+from agent.updates.signature import read_public_key
+
+CONFIG = "config"
+
+
+def examine(config: Path) -> Iterator[Verdict]:
+    """Run as root, this turns the process into the user who owns the state folder."""
+    settings = yield from _check_config(config)
+    if settings:
+        yield from _check_device(settings)
+        yield broker.check_broker(settings.mqtt)
+        yield from broker.check_certificates(settings.mqtt)
+    else:
+        yield inference.check_runtime(Settings().inference)
+        yield skipped("device", "models, cameras and the broker need a valid config")
+    settings = settings or Settings()
+    yield machine.check_clock()
+    yield machine.check_disk(settings.state_path, settings.outbox.max_mb)
+    yield from machine.check_board()
+
+
+def _check_config(config: Path) -> Generator[Verdict, None, Settings | None]:
+    of_service = config.absolute() == SYSTEM_CONFIG
+    if of_service:
+        service_view.load_service_variables()
+    remedy = "correct the file (docs/settings.md)"
+    try:
+        local = load_config(config)
+        if user := service_view.become_owner_of(local.settings.state_path):
+            remedy = f"run sudo chgrp {user} {config} && sudo chmod 640 {config}"
+            load_config(config)
+    except EdgesightError as error:
+        if not os.path.lexists(config):
+            remedy = "name the config with -c FILE, or make one: sudo edgesight service install"
+        elif not os.access(config, os.R_OK) and "chgrp" not in remedy:
+            remedy = "run this with sudo"
+        yield failed(CONFIG, error, remedy)
+        return None
+    settings = local.settings
+    checked_as = f", checked as the user {user}" if user else ""
+    yield ok(CONFIG, f"{config}, device {settings.device_id}{checked_as}")
+    if of_service:
+        yield from service_view.check_sandbox(settings)
+    for key in settings.updates.trusted_keys:
+        try:
+            yield ok("push key", f"{key}, id {read_public_key(Path(key)).name}")
+        except EdgesightError as error:
+            yield failed("push key", error, "copy the edgesight.pub of edgesight keygen there")
+    try:
+        return effective_settings(local)[0]
+    except EdgesightError as error:
+        yield warning("overlay", error, "push again, or forget it with sudo edgesight reset")
+        return settings
+
+
+def _check_device(settings: Settings) -> Iterator[Verdict]:
+    runtime = inference.check_runtime(settings.inference)
+    yield runtime
+    try:
+        state = ask_state(settings.state_path)
+    except EdgesightError as error:
+        # It may well be there, holding the cameras and the TPU.
+        yield failed("daemon", *split_remedy(error, "run sudo systemctl restart edgesight"))
+        return
+    if state:
+        yield from check_state(state)
+    elif runtime.level != "ok":
+        yield skipped("device", "models, cameras and the Edge TPU need a working runtime")
+    else:
+        yield skipped("daemon", "not running, so the devices are tried from here")
+        yield from inference.check_models_and_tpu(settings)
+        for name, camera in settings.cameras.items():
+            yield inference.check_camera(name, camera)
+    if not settings.cameras:
+        yield warning("camera", "none is set up", "add one under cameras (docs/cameras.md)")

@@ -1,0 +1,103 @@
+"""Checks of the runtime, the models, the Edge TPU and the cameras, for when no daemon has them.
+
+OpenCV and the runtime are imported only once a child has shown that they load.
+"""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent.config.camera import CameraSettings
+from agent.config.settings import InferenceSettings, Settings
+from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
+from agent.model.edgetpu_host import attached_devices, library_is_installed
+from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.errors import EdgesightError
+
+RUNTIME_SECONDS = 120
+CAMERA_REMEDY = "check its source, cable and power (docs/cameras.md)"
+MODEL_REMEDY = "edgesight inspect MODEL shows what is read from the file (docs/models.md)"
+TPU_REMEDY = "see docs/edgetpu.md"
+
+
+def check_runtime(inference: InferenceSettings) -> Verdict:
+    remedy = "install edgesight again; docs/edgetpu.md lists the runtime for each system"
+    try:
+        probe = subprocess.run(
+            python_command("agent.doctor.runtime_probe", inference.runtime),
+            env=child_environment(),
+            capture_output=True,
+            errors="replace",
+            timeout=RUNTIME_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return failed("runtime", f"a trial did not end within {RUNTIME_SECONDS} s", remedy)
+    if probe.returncode == 0:
+        return ok("runtime", probe.stdout)
+    cause = probe.stdout.strip() or f"a trial {describe_exit(probe.returncode)}"
+    return failed("runtime", *split_remedy(cause, remedy))
+
+
+def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
+    from agent.model.describe import describe
+    from agent.model.edgetpu import is_compiled
+    from agent.model.loading import resolve_bundle
+
+    if not settings.models:
+        yield skipped("model", "none yet: the device waits for its first push")
+    compiled: list[Path] = []
+    wanted = False
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, model in settings.models.items():
+            check = f"model {name}"
+            wanted |= model.accelerator == "edgetpu"
+            wanted |= model.accelerator == "auto" and model.edgetpu is not None
+            if not model.path or (model.edgetpu and not model.edgetpu.path):
+                yield skipped(check, "the daemon downloads it at first use")
+                continue
+            try:
+                bundle = resolve_bundle(model, Path(scratch))
+                spec = describe(bundle, model, settings.inference.runtime)
+                twin = bundle.edgetpu or bundle.model
+                fits_tpu = is_compiled(twin)
+            except EdgesightError as error:
+                yield failed(check, *split_remedy(error, MODEL_REMEDY))
+                continue
+            if model.accelerator == "cpu" and is_compiled(bundle.model):
+                remedy = "use the file from before compiling, or remove accelerator: cpu"
+                yield failed(check, f"{bundle.model} is compiled for the Edge TPU", remedy)
+            elif not fits_tpu and (bundle.edgetpu or model.accelerator == "edgetpu"):
+                remedy = f"run edgetpu_compiler on it, and name the result in models.{name}.edgetpu"
+                yield failed(check, f"{twin} is not compiled for the Edge TPU", remedy)
+            else:
+                yield ok(check, f"{spec.task}, {len(spec.labels)} labels")
+            if fits_tpu and model.accelerator != "cpu":
+                compiled.append(twin)
+        yield _check_tpu(settings.inference, next(iter(compiled), None), wanted or bool(compiled))
+
+
+def _check_tpu(inference: InferenceSettings, model: Path | None, wanted: bool) -> Verdict:
+    from agent.model.edgetpu import TpuUnavailable, forget_tpu, open_tpu
+
+    if not (wanted or attached_devices() or library_is_installed()):
+        return skipped("edge tpu", "none is attached, and no model needs one")
+    try:
+        runtime = open_tpu(inference.tpu, inference.runtime, model).runtime
+    except TpuUnavailable as error:
+        return (failed if wanted else warning)("edge tpu", *split_remedy(error, TPU_REMEDY))
+    forget_tpu()
+    tried = f"{model.name} was tried on it" if model else "no compiled model was there to try"
+    return ok("edge tpu", f"libedgetpu opens it with {runtime}; {tried}")
+
+
+def check_camera(name: str, camera: CameraSettings) -> Verdict:
+    from agent.vision.capture import probe_camera
+
+    if camera.shares:
+        return skipped(f"camera {name}", f"it shares the frames of {camera.shares}")
+    try:
+        width, height = probe_camera(camera).size
+    except EdgesightError as error:
+        return failed(f"camera {name}", *split_remedy(error, CAMERA_REMEDY))
+    return ok(f"camera {name}", f"gives pictures of {width}×{height}")

@@ -1,0 +1,82 @@
+"""Sees the device as the service does: with its variables, its user and its sandbox."""
+
+import contextlib
+import os
+import pwd
+import shlex
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent.config.settings import Settings
+from agent.doctor.verdicts import Verdict, warning
+from agent.support.child import python_command
+from agent.support.paths import SYSTEM_CONFIG
+
+_ENVIRONMENT = SYSTEM_CONFIG.with_name("environment")
+_DROP_INS = Path("/etc/systemd/system/edgesight.service.d")
+_HIDDEN = ("/home/", "/root/", "/tmp/", "/var/tmp/")
+
+
+def load_service_variables() -> None:
+    with contextlib.suppress(OSError, ValueError):
+        for line in _ENVIRONMENT.read_text().splitlines():
+            name, equals, value = line.strip().partition("=")
+            if equals and name.strip().isidentifier():
+                quoted = value.strip().startswith(("'", '"'))
+                os.environ[name.strip()] = "".join(shlex.split(value)) if quoted else value.strip()
+
+
+def become_owner_of(state_dir: Path) -> str | None:
+    """Root may open anything, and so would miss every fault of permissions. Gives the new user."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        owner = pwd.getpwuid(state_dir.stat().st_uid)
+        if owner.pw_uid == 0:
+            return None
+        groups = os.getgrouplist(owner.pw_name, owner.pw_gid)
+        # An installation in someone's home folder may be closed to that user outside the service.
+        subprocess.run(
+            python_command("agent", "--version"),
+            user=owner.pw_uid,
+            group=owner.pw_gid,
+            extra_groups=groups,
+            capture_output=True,
+            check=True,
+        )
+    except (OSError, KeyError, subprocess.CalledProcessError):
+        return None
+    os.setgroups(groups)
+    os.setgid(owner.pw_gid)
+    os.setuid(owner.pw_uid)
+    return owner.pw_name
+
+
+def check_sandbox(settings: Settings) -> Iterator[Verdict]:
+    mqtt = settings.mqtt
+    named = [
+        *(settings.state_dir, mqtt.password_file, mqtt.tls.ca, mqtt.tls.cert, mqtt.tls.key),
+        *settings.updates.trusted_keys,
+        *(model.path for model in settings.models.values()),
+        *(model.edgetpu.path for model in settings.models.values() if model.edgetpu),
+        *(model.labels for model in settings.models.values() if isinstance(model.labels, str)),
+        *(camera.source for camera in settings.cameras.values()),
+    ]
+    bound = tuple(_bound_paths())
+    for path in named:
+        if path and path.startswith(_HIDDEN) and not path.startswith(bound):
+            yield warning(
+                "sandbox",
+                f"the service cannot see {path}",
+                f"move it to {SYSTEM_CONFIG.parent}, or add BindReadOnlyPaths= for its folder "
+                "with sudo systemctl edit edgesight",
+            )
+
+
+def _bound_paths() -> Iterator[str]:
+    with contextlib.suppress(OSError, ValueError):
+        for drop_in in _DROP_INS.glob("*.conf"):
+            for line in drop_in.read_text().splitlines():
+                if line.startswith(("BindPaths=", "BindReadOnlyPaths=")):
+                    yield from shlex.split(line.partition("=")[2])

@@ -1,0 +1,44 @@
+"""The outcome of one check."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent.support.errors import one_line
+from agent.support.redact import redact
+
+Level = Literal["ok", "skipped", "warning", "failed"]
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    check: str
+    level: Level
+    detail: str
+    remedy: str | None = None
+
+
+def ok(check: str, detail: str) -> Verdict:
+    return Verdict(check, "ok", _clean(detail))
+
+
+def skipped(check: str, detail: str) -> Verdict:
+    return Verdict(check, "skipped", _clean(detail))
+
+
+def warning(check: str, detail: str | Exception, remedy: str) -> Verdict:
+    return Verdict(check, "warning", _clean(detail), _clean(remedy))
+
+
+def failed(check: str, detail: str | Exception, remedy: str) -> Verdict:
+    return Verdict(check, "failed", _clean(detail), _clean(remedy))
+
+
+def split_remedy(problem: str | Exception, otherwise: str) -> tuple[str, str]:
+    """A problem that knows its remedy gives it after a semicolon."""
+    cause, _, remedy = str(problem).partition("; ")
+    return cause, remedy or otherwise
+
+
+def _clean(text: str | Exception) -> str:
+    line = one_line(redact(one_line(text, 2000)), 1000)
+    return "".join(character if character.isprintable() else "?" for character in line)

@@ -1,0 +1,176 @@
+"""The steps of installing and removing the service. Each may be repeated, and says what it did."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.config.settings import Settings
+from agent.service.contents import RULES_NAME, UNIT_NAME, config_text, rules_text, unit_text
+from agent.service.host import Host, run
+from agent.support.errors import Failure, InputError
+from agent.support.files import write_atomically
+from agent.support.paths import SYSTEM_CONFIG
+from agent.updates.signature import read_public_key
+
+USER = "edgesight"
+UNIT = Path("/etc/systemd/system") / UNIT_NAME
+RULES = Path("/etc/udev/rules.d") / RULES_NAME
+KEY = SYSTEM_CONFIG.with_name("edgesight.pub")
+STATE = Path("/var/lib/edgesight")
+CACHE = Path("/var/cache/edgesight")
+
+#: The udev rules name these, so they are made where missing.
+_TPU_GROUPS = ("plugdev", "apex")
+_CAMERA_GROUPS = ("video", "render")
+
+
+@dataclass(frozen=True)
+class FirstSettings:
+    """What goes into a new config."""
+
+    device_id: str | None = None
+    broker: str | None = None
+    key: Path | None = None
+
+
+def install(host: Host, first: FirstSettings, *, start: bool) -> Iterator[str]:
+    _check_host(host)
+    # Whatever can be refused is refused before anything is changed.
+    unit = unit_text()
+    is_new = not host.path(SYSTEM_CONFIG).exists()
+    new_files = _first_files(host, first) if is_new else {}
+
+    yield _set_up_user(host)
+    for path, text in new_files.items():
+        _write_setting_file(host, path, text)
+        yield f"Wrote {path}"
+    if not is_new:
+        _let_service_read_config(host)
+        ignored = "; --id, --broker and --key apply only to a new one" * (first != FirstSettings())
+        yield f"Kept {SYSTEM_CONFIG}{ignored}"
+    for path, text in ((RULES, rules_text()), (UNIT, unit)):
+        write_atomically(host.path(path), text.encode())
+        host.path(path).chmod(0o644)
+        yield f"Wrote {path}"
+    host.systemctl("enable", UNIT_NAME)
+    if host.is_booted:
+        host.systemctl("daemon-reload")
+        _apply_udev_rules()
+    if host.is_booted and start:
+        _restart(host)
+        yield "The service is running. Check the device with: sudo edgesight doctor"
+    else:
+        yield "The service starts at the next boot"
+
+
+def uninstall(host: Host, *, purge: bool) -> Iterator[str]:
+    _check_host(host)
+    if host.path(UNIT).exists():
+        host.systemctl("disable", *(["--now"] if host.is_booted else []), UNIT_NAME)
+    own = [SYSTEM_CONFIG.parent, STATE, CACHE, UNIT.with_name(f"{UNIT_NAME}.d")]
+    for path in (UNIT, RULES, *(own if purge else [])):
+        target = host.path(path)
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        elif os.path.lexists(target):
+            target.unlink()
+        else:
+            continue
+        yield f"Removed {path}"
+    if host.is_booted:
+        host.systemctl("daemon-reload")
+        _apply_udev_rules()
+    if not purge:
+        yield f"Kept {SYSTEM_CONFIG.parent}, {STATE} and the user {USER}; --purge removes them"
+    elif host.number_of("passwd", USER) is not None:
+        host.accounts("userdel", USER)
+        if host.number_of("group", USER) is not None:
+            host.accounts("groupdel", USER)
+        yield f"Removed the user {USER}"
+
+
+def _check_host(host: Host) -> None:
+    if not (host.root / "etc/passwd").exists():
+        raise InputError(f"{host.root}: expected the root of a Linux system, found no etc/passwd")
+    if os.geteuid() != 0:
+        raise InputError("expected to run as root; use sudo")
+
+
+def _first_files(host: Host, first: FirstSettings) -> dict[Path, str]:
+    if host.is_image and not first.device_id:
+        raise InputError("--id: expected a name for the device that boots this image, found none")
+    files = {}
+    # With state_dir named, commands run from a shell find the service's state too.
+    values: dict[str, object] = {
+        "device.id": first.device_id or Settings().device_id,
+        "state_dir": str(STATE),
+    }
+    if first.broker:
+        values["mqtt.url"] = first.broker
+    if first.key:
+        files[KEY] = read_public_key(first.key).text()
+        values["updates.trusted_keys"] = [str(KEY)]
+    # The config comes last: once it exists, the rest is taken as done.
+    return {**files, SYSTEM_CONFIG: config_text(values)}
+
+
+def _set_up_user(host: Host) -> str:
+    for group in (USER, *_TPU_GROUPS):
+        if host.number_of("group", group) is None:
+            host.accounts("groupadd", "--system", group)
+    if host.number_of("passwd", USER) is None:
+        host.accounts(
+            *("useradd", "--system", "--gid", USER, "--no-create-home"),
+            *("--home-dir", str(STATE), "--shell", "/usr/sbin/nologin", USER),
+        )
+    groups = [
+        group
+        for group in (*_CAMERA_GROUPS, *_TPU_GROUPS)
+        if host.number_of("group", group) is not None
+    ]
+    host.accounts("usermod", "--append", "--groups", ",".join(groups), USER)
+    return f"The user {USER} is in the groups {', '.join(groups)}"
+
+
+def _write_setting_file(host: Host, path: Path, text: str) -> None:
+    """Readable by the service and not by other users: a config may hold passwords."""
+    target = host.path(path)
+    if not target.parent.exists():
+        target.parent.mkdir()
+        target.parent.chmod(0o755)
+    write_atomically(target, text.encode(), 0o600)
+    _share_with_service(host, target)
+
+
+def _let_service_read_config(host: Host) -> None:
+    """A config that was put there before the user existed may be root's alone."""
+    config = host.path(SYSTEM_CONFIG)
+    if not config.is_symlink() and config.stat().st_uid == 0 and not config.stat().st_mode & 0o004:
+        _share_with_service(host, config)
+
+
+def _share_with_service(host: Host, file: Path) -> None:
+    os.chown(file, 0, host.number_of("group", USER) or 0)
+    file.chmod(0o640)
+
+
+def _apply_udev_rules() -> None:
+    # A container has no udev; elsewhere the rules hold from the next boot at the latest.
+    with contextlib.suppress(Failure):
+        run("udevadm", "control", "--reload")
+        run("udevadm", "trigger", "--subsystem-match=usb", "--subsystem-match=apex")
+
+
+def _restart(host: Host) -> None:
+    try:
+        host.systemctl("restart", UNIT_NAME)
+    except Failure:
+        cause = ""
+        with contextlib.suppress(Failure):
+            run("journalctl", "--sync")
+            cause = run("journalctl", "--quiet", f"--identifier={USER}", "--output=cat", "-n1")
+        cause = cause.strip().removeprefix("error: ") or "no reason given"
+        raise Failure(f"the service did not start: {cause} (see journalctl -u edgesight)") from None

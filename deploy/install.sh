@@ -1,0 +1,134 @@
+#!/bin/sh
+# Installs or upgrades edgesight as a systemd service. See docs/service.md.
+set -eu
+umask 022
+
+PREFIX=/opt/edgesight
+LINK=/usr/local/bin/edgesight
+
+usage() {
+    cat <<EOF
+Usage: sudo $0 [OPTIONS]
+
+  --id NAME, --broker URL, --key FILE.pub
+                      Settings for a new config; an existing one is kept.
+  --no-start          Enable the service, but do not start it now.
+  --from WHEEL        Install this in place of the source tree.
+  --python PATH       Python 3.11 or newer. Remembered for upgrades.
+  --with REQUIREMENT  Also install this; may be repeated. Remembered for upgrades.
+  --uninstall         Remove the service and the program; keep config and state.
+  --purge             With --uninstall: remove config, state and the user too.
+EOF
+}
+
+fail() {
+    echo "error: $1" >&2
+    exit "${2:-1}"
+}
+
+remembered() {
+    cat "$PREFIX/venv/$1" 2>/dev/null || true
+}
+
+point_to() {
+    ln -sfn "$1" "$PREFIX/venv.new"
+    mv -T "$PREFIX/venv.new" "$PREFIX/venv"
+}
+
+installed() {
+    "$PREFIX/venv/bin/python" -P -m agent "$@"
+}
+
+package=$(dirname "$(dirname "$(readlink -f "$0")")")
+python='' extras='' uninstall='' purge=''
+
+# Options for `edgesight service install` go round to the end of the list; ours are taken out.
+left=$#
+while [ "$left" -gt 0 ]; do
+    option=$1
+    shift
+    left=$((left - 1))
+    case $option in
+        --*=*) set -- "${option%%=*}" "${option#*=}" "$@"; left=$((left + 2)) ;;
+        --id | --broker | --key | --from | --python | --with)
+            [ "$left" -gt 0 ] || fail "$option: expected a value, found nothing" 2
+            case $option in
+                --from) package=$1 ;;
+                --python) python=$1 ;;
+                --with) extras=$(printf '%s\n%s' "$extras" "$1") ;;
+                *) set -- "$@" "$option" "$1" ;;
+            esac
+            shift
+            left=$((left - 1))
+            ;;
+        --no-start) set -- "$@" "$option" ;;
+        --uninstall) uninstall=yes ;;
+        --purge) purge=yes ;;
+        -h | --help) usage; exit ;;
+        *) fail "$option: unknown option; see --help" 2 ;;
+    esac
+done
+
+[ -z "$purge" ] || [ -n "$uninstall" ] || fail "--purge: expected --uninstall beside it" 2
+[ "$(id -u)" = 0 ] || fail "expected to run as root; use sudo" 2
+
+if [ -n "$uninstall" ]; then
+    [ -e "$PREFIX/venv" ] || fail "edgesight is not installed in $PREFIX"
+    installed service uninstall ${purge:+--purge}
+    [ "$(readlink "$LINK")" != "$PREFIX/venv/bin/edgesight" ] || rm "$LINK"
+    rm -rf "$PREFIX/venv" "$PREFIX/releases"
+    rmdir --ignore-fail-on-non-empty "$PREFIX"
+    exit
+fi
+
+python=${python:-$(remembered python.txt)}
+python=$(command -v "${python:-python3}") || fail "found no such Python; name one with --python" 2
+python=$(realpath -s "$python")
+extras=${extras:-$(remembered extras.txt)}
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    fail "expected Python 3.11 or newer, found $("$python" -V 2>&1); name another with --python" 2
+"$python" -c 'import ensurepip' 2>/dev/null ||
+    fail "Python cannot make a virtual environment; run: sudo apt install python3-venv" 2
+[ ! -e "$PREFIX/venv" ] || [ -L "$PREFIX/venv" ] ||
+    fail "$PREFIX/venv was not made by this script; move it away, or run its own: edgesight service install" 2
+
+# Each release gets an environment of its own, so the running one is untouched until the switch.
+mkdir -p "$PREFIX/releases"
+previous=$(readlink "$PREFIX/venv" || true)
+release=$(mktemp -d "$PREFIX/releases/XXXXXX")
+trap '[ "$(readlink "$PREFIX/venv")" = "$release" ] || rm -rf "$release"' EXIT
+trap 'exit 1' INT TERM
+chmod 755 "$release"
+
+echo "Installing into $release; this can take a few minutes." >&2
+"$python" -m venv "$release"
+echo "$python" >"$release/python.txt"
+echo "$extras" >"$release/extras.txt"
+"$release/bin/python" -m pip install --quiet --no-cache-dir --disable-pip-version-check \
+    --prefer-binary --requirement "$release/extras.txt" "$package" ||
+    fail "pip could not install edgesight; the service is as it was"
+"$release/bin/python" -P -c '
+import cv2
+from agent.model.runtime import interpreter_module
+interpreter_module("auto")' || fail "OpenCV or the runtime does not load here; the service is as it was"
+sync -f "$release"
+
+was_running=$(systemctl is-active edgesight 2>/dev/null || true)
+point_to "$release"
+mkdir -p "$(dirname "$LINK")"
+ln -sfn "$PREFIX/venv/bin/edgesight" "$LINK"
+installed service install "$@" || {
+    status=$?
+    if [ -n "$previous" ] && [ "$was_running" = active ]; then
+        echo "Going back to the previous release." >&2
+        point_to "$previous"
+        installed service install
+    fi
+    exit "$status"
+}
+
+# After --no-start, the release before may still be running.
+running=$(systemctl show --property MainPID --value edgesight 2>/dev/null || true)
+for old in "$PREFIX"/releases/*; do
+    [ "$old" = "$release" ] || grep -qsF "$old/" "/proc/${running:-0}/cmdline" || rm -rf "$old"
+done

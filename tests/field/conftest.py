@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+from tests.field.stand_ins import StandInTpu, build_library, write_files
+
+
+@pytest.fixture(scope="session")
+def tpu_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("libedgetpu"))
+
+
+@pytest.fixture
+def tpu(tmp_path, tpu_library):
+    return StandInTpu(tmp_path / "tpu", tpu_library)
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("files"))
+
+
+@pytest.fixture
+def sections(files):
+    """Settings under which a daemon reports "red" 20 times a second."""
+    return {
+        "models": {"default": {"path": files / "plain/model.tflite"}},
+        "cameras": {"front": {"source": files / "red.png", "loop": True, "max_fps": 20}},
+    }
+
+
+@pytest.fixture
+def weather(tmp_path):
+    """Variables under which no name resolves until the file "network" is in `tmp_path`, and the
+    clock is off by the seconds in the file "step"."""
+    return {"PYTHONPATH": str(Path(__file__).with_name("weather")), "WEATHER": str(tmp_path)}

@@ -1,0 +1,105 @@
+"""A Debian system under a real systemd, with no network but its own loopback."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import psutil
+
+from tests.harness.programs import need_program
+from tests.harness.waiting import PATIENCE, wait_until
+
+REPOSITORY = Path(__file__).parents[2]
+PACKAGES = "systemd,dbus,udev,python3,python3-venv,mosquitto,mosquitto-clients"
+# Read at import, before the tests move the cache folder.
+CACHE = Path(os.environ.get("EDGESIGHT_SYSTEM_CACHE") or Path.home() / ".cache/edgesight-tests")
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+    "HOME": "/root",
+    "PIP_NO_INDEX": "1",
+    "PIP_FIND_LINKS": "/wheels",
+}
+
+
+def _cached(name, make):
+    target, partial = CACHE / name, CACHE / f"{name}.part"
+    if not target.exists():
+        shutil.rmtree(partial, ignore_errors=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["nice", *make(partial)], check=True)
+        partial.rename(target)
+    return target
+
+
+def debian():
+    options = [need_program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}"]
+    return _cached("bookworm", lambda folder: [*options, "bookworm", folder])
+
+
+def wheels():
+    """All that pip needs to build and install the project."""
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
+    pip = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
+    return _cached(
+        f"wheels-{hashlib.sha256(str(wanted).encode()).hexdigest()[:12]}",
+        lambda folder: [*pip, "--python-version=3.11", "--dest", folder, *wanted],
+    )
+
+
+class Container:
+    def __init__(self, root):
+        self.root = root
+        subprocess.run(["cp", "-a", "--reflink=auto", debian(), root], check=True)
+        self._nspawn = None
+
+    def boot(self):
+        with self.root.with_name("console").open("a") as console:
+            self._nspawn = subprocess.Popen(
+                [
+                    *(need_program("systemd-nspawn"), "-D", self.root, "--private-network"),
+                    *("--register=no", "--keep-unit", "--console=pipe", "--hostname=porch"),
+                    *(f"--bind-ro={wheels()}:/wheels", "--resolv-conf=off", "--boot"),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+            )
+
+        def init():
+            assert self._nspawn.poll() is None, self.root.with_name("console").read_text()
+            children = psutil.Process(self._nspawn.pid).children()
+            return [child.pid for child in children if child.name() == "systemd"]
+
+        (self._init,) = wait_until(init, "systemd")
+        wait_until(lambda: self.try_run("systemctl is-active mosquitto").returncode == 0, "a boot")
+
+    def halt(self):
+        if self._nspawn:
+            self._nspawn.terminate()
+            self._nspawn.wait(2 * PATIENCE)
+            self._nspawn = None
+
+    def try_run(self, script):
+        enter = [need_program("nsenter"), f"--target={self._init}", "--all", "--root", "--wd"]
+        return subprocess.run(
+            [*enter, "sh", "-ec", script],
+            env=ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    def run(self, script):
+        done = self.try_run(script)
+        assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def path(self, inside):
+        return self.root / inside.lstrip("/")
