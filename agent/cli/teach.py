@@ -1,0 +1,81 @@
+"""`edgesight teach`: train a classifier from a folder of pictures for each class."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from agent.cli.options import FILE, inference_settings, model_settings, set_option
+from agent.model.loading import resolve_bundle
+from agent.support.files import read_bounded
+from agent.support.paths import cache_dir
+from agent.teach.backbone import open_backbone
+from agent.teach.examples import find_examples
+from agent.teach.head import Recipe
+from agent.teach.lesson import check_destination, teach
+from agent.teach.report import as_json, print_report
+from agent.vision.frames import Image
+from agent.vision.sources.pictures import MAX_PICTURE_BYTES, decode_picture
+
+MAX_STEPS = 100_000
+
+_USUAL = Recipe()
+
+
+def _recipe_option(name: str, kind: click.ParamType, text: str) -> Any:
+    default = getattr(_USUAL, name.replace("-", "_"))
+    return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
+
+
+def _read(path: Path, least_size: tuple[int, int]) -> Image:
+    return decode_picture(read_bounded(path, MAX_PICTURE_BYTES), path, least_size).image
+
+
+@click.command("teach")
+@click.argument("folder", type=FILE)
+@click.option(
+    "--backbone",
+    default="embedder",
+    show_default=True,
+    metavar="MODEL",
+    help="An embedding model, or a classifier to cut before its last layer.",
+)
+@click.option("-o", "--output", type=FILE, required=True, help="The .tflite to write.")
+@set_option
+@_recipe_option("steps", click.IntRange(0, MAX_STEPS), "Training steps; 0 keeps the class means.")
+@_recipe_option("learning-rate", click.FloatRange(0, 100, min_open=True), "At the first step.")
+@_recipe_option("decay", click.FloatRange(0, 100), "Of the learning rate; 0 keeps it constant.")
+@_recipe_option("l2", click.FloatRange(0, 1), "The penalty on large weights.")
+@_recipe_option("seed", click.IntRange(0), "For the folds and batches.")
+@click.option("--runtime", default="auto", metavar="NAME", help="ai-edge-litert or tflite-runtime.")
+@click.option("--json", "wants_json", is_flag=True, help="Print the report as JSON.")
+def command(
+    folder: Path,
+    backbone: str,
+    output: Path,
+    assignments: tuple[str, ...],
+    runtime: str,
+    wants_json: bool,
+    **recipe: Any,
+) -> None:
+    """Train a classifier from FOLDER, which holds a folder of pictures for each class."""
+    settings = model_settings(backbone, assignments)
+    runtime = inference_settings(runtime, "auto", False).runtime
+    examples = find_examples(folder)
+    bundle = resolve_bundle(settings, cache_dir())
+    check_destination(output, bundle.model)
+    opened = open_backbone(bundle, settings, runtime)
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Reading pictures", total=len(examples.files))
+        lesson = teach(examples, opened, Recipe(**recipe), output, _read, lambda: bar.advance(task))
+    if wants_json:
+        click.echo(json.dumps(as_json(lesson)))
+    else:
+        print_report(lesson, Console(markup=False, emoji=False, highlight=False, soft_wrap=True))

@@ -1,0 +1,68 @@
+"""A contact sheet of the pictures that the model got wrong."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_SHEET_PICTURES = 48
+TILE_SIZE = (240, 180)
+
+_COLUMNS = 6
+_WIDTH, _HEIGHT = TILE_SIZE
+_MARGIN, _LINE = 8, 20
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.5
+_PAPER = 245
+_INKS = ((30, 30, 30), (30, 30, 190), (110, 110, 110))
+
+Picture = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    path: Path
+    label: str
+    predicted: str
+    score: float
+
+
+def contact_sheet(mistakes: Iterable[tuple[Mistake, Picture]]) -> bytes:
+    """A JPEG with a captioned tile for each."""
+    tiles = [_tile(*pair) for pair in mistakes]
+    columns = min(len(tiles), _COLUMNS)
+    tiles += [np.full_like(tiles[0], _PAPER)] * (-len(tiles) % columns)
+    rows = [np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
+    return cv2.imencode(".jpg", np.vstack(rows))[1].tobytes()
+
+
+def _tile(mistake: Mistake, picture: Picture) -> Picture:
+    shape = (_HEIGHT + 3 * _LINE + 2 * _MARGIN, _WIDTH + 2 * _MARGIN, 3)
+    tile = np.full(shape, _PAPER, np.uint8)
+    scale = min(_WIDTH / picture.shape[1], _HEIGHT / picture.shape[0])
+    height, width = (max(1, round(length * scale)) for length in picture.shape[:2])
+    bottom = _MARGIN + _HEIGHT
+    tile[bottom - height : bottom, _MARGIN : _MARGIN + width] = cv2.resize(
+        picture, (width, height), interpolation=cv2.INTER_AREA
+    )
+    lines = (
+        f"filed as {mistake.label}",
+        f"{mistake.score:.0%} {mistake.predicted}",
+        mistake.path.name,
+    )
+    for number, (line, ink) in enumerate(zip(lines, _INKS, strict=True), 1):
+        origin = (_MARGIN, bottom + number * _LINE - 3)
+        cv2.putText(tile, _fitted(line), origin, _FONT, _FONT_SCALE, ink, 1, cv2.LINE_AA)
+    return tile
+
+
+def _fitted(text: str) -> str:
+    """Shortened in the middle, since file names often differ only at their end."""
+    text = text.encode(errors="replace").decode()
+    shown, kept = text, min(len(text) // 2, 40)
+    while kept > 1 and cv2.getTextSize(shown, _FONT, _FONT_SCALE, 1)[0][0] > _WIDTH:
+        kept -= 1
+        shown = f"{text[:kept]}...{text[-kept:]}"
+    return shown
