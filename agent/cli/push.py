@@ -88,10 +88,14 @@ def command(**options: Any) -> None:
     author = make_author(options["key"], options["trust"])
     view = choose_view(options["as_json"])
 
-    model = options["model"]
+    model = model_settings(options["model"]) if options["model"] else None
+    if model and model.catalog:
+        from agent.cli.downloading import fetch_with_progress
+
+        fetch_with_progress(model)
     same_name = ("name", "url", "expect", "assignments", "unset", "document", "replace")
     request = Request(
-        model=msgspec.to_builtins(model_settings(model)) if model else None,
+        model=msgspec.to_builtins(model) if model else None,
         **{name: options[name] for name in same_name},
     )
     prepared = prepare(request, None if options["no_check"] else _read_picture, view.note)

@@ -99,7 +99,8 @@ class Courier:
             self._next_repair = time.monotonic() + REFRESH_SECONDS
 
     async def post(self, letters: Mapping[Delivery, Posted]) -> None:
-        """Put each delivery's letter on `config/set`."""
+        """Put each delivery's letter on `config/set`, unless its version is taken already."""
+        letters = {delivery: posted for delivery, posted in letters.items() if not posted.ended}
         before = {delivery: delivery.device.desired for delivery in letters}
         interruptions = self._broker.interruptions
         await self.set_desired({d: posted.letter.payload for d, posted in letters.items()})

@@ -8,6 +8,8 @@ from agent.messages.worker import Heartbeat
 from agent.updates.machine import Setback
 
 MIN_COMPARED_FRAMES = 5
+#: The old model may have stopped answering; after this, conditions are judged on what there is.
+MAX_COMPARISON_WAIT_SECONDS = 120.0
 #: Inferences may be this far apart before the wait for them is reported.
 PATIENCE_SECONDS = 3.0
 
@@ -34,6 +36,7 @@ class Probation:
         self._quiet_since = now
         self._owing = set(self._inferences)
         self._time_is_up = False
+        self._overdue = 0.0
 
     @property
     def passed(self) -> bool:
@@ -64,8 +67,8 @@ class Probation:
             self.progress = 1.0 if self._time_is_up else (now - self._began) / self._seconds
             if self._time_is_up:
                 self._owing = set(self._inferences)
-        overdue = now - self._quiet_since > PATIENCE_SECONDS
-        self.waiting_for = sorted(self._owing | self._too_few_compared()) if overdue else []
+        self._overdue = now - self._quiet_since
+        self.waiting_for = sorted(self._owing) if self._overdue > PATIENCE_SECONDS else []
         if self.passed:
             for name, comparison in self.comparison.items():
                 self._judge(name, comparison)
@@ -84,10 +87,10 @@ class Probation:
             self._owing.discard(name)
         self._inferences[name] = trial.inferences
 
-    def _too_few_compared(self) -> set[str]:
-        if self._conditions == Conditions():
-            return set()
-        return {name for name, seen in self.comparison.items() if seen.frames < MIN_COMPARED_FRAMES}
+    def _too_few_compared(self) -> bool:
+        if self._conditions == Conditions() or self._overdue > MAX_COMPARISON_WAIT_SECONDS:
+            return False
+        return any(seen.frames < MIN_COMPARED_FRAMES for seen in self.comparison.values())
 
     def _judge(self, name: str, seen: Comparison) -> None:
         least, most = self._conditions.min_agreement, self._conditions.max_slowdown

@@ -102,3 +102,13 @@ def test_a_restart_for_a_camera_fails_nothing_but_cannot_dodge_conditions(condit
     probation.worker_failed("a camera is stuck", blame_model=False)
     assert observe(probation, 2, a=Trial(inferences=1)) == (conditions == Conditions())
     assert not probation.setback
+
+
+def test_conditions_wait_for_enough_frames_but_not_for_ever():
+    probation = Probation(["a"], 0, Conditions(max_slowdown=1.5), now=0)
+    seen = Comparison(frames=2, agreement=0, old_ms=10, new_ms=15)
+    passed = [
+        observe(probation, now, a=Trial(inferences=now, comparison=seen))
+        for now in (1, 2, 100, 200)
+    ]
+    assert passed == [False, False, False, True]

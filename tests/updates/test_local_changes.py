@@ -1,0 +1,90 @@
+"""SIGHUP and `edgesight reset`."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from agent.config.loading import load_config
+from agent.updates.effective import effective_settings
+from agent.updates.signature import SecretKey
+from tests.harness.programs import edgesight
+from tests.updates import models
+from tests.updates.site import id_of
+
+LOCAL, PUSHED = models.right("local"), models.right("pushed")
+
+
+def hang_up(site, **sections):
+    site.daemon.configure(**sections)
+    site.daemon.signal(signal.SIGHUP)
+
+
+def test_sighup_rereads_the_file_under_the_overlay(make_site):
+    site = make_site()
+    camera, model = site.daemon.config["cameras"]["front"], site.daemon.config["models"]["default"]
+    site.start()
+    site.reaches(site.push(cameras={"front": {"crop": [0, 0, 0.5, 1]}}), "active")
+    assert effective_settings(load_config(site.daemon.config_path))[1] == ["cameras.front.crop"]
+    site.daemon.wait_log("overrides cameras.front.crop")
+
+    hang_up(site, models={"default": {**model, "top_k": 1}})
+    assert site.result(lambda result: len(result["results"]) == 1)["size"] == [32, 48]
+
+    hang_up(site, models={"default": {**model, "top_kk": 2}})
+    site.daemon.wait_log("top_kk")
+    hang_up(site, models={"default": {**model, "path": "absent.tflite"}})
+    site.daemon.wait_log("absent.tflite")
+    assert len(site.runs(LOCAL, 1)["results"]) == 1
+    site.assert_no_result_lost()
+
+    site.daemon.config["cameras"] = {"back": camera}
+    hang_up(site, models={"default": model})
+    state = site.state(lambda state: "back" in state["cameras"] and not state["config_version"])
+    assert "overlay version 1 cannot be used" in str(state["problems"])
+
+    site.daemon.config["cameras"] = {"front": camera}
+    hang_up(site)
+    site.state(lambda state: state["health"] == "ok" and state["config_version"] == 1)
+
+
+def test_a_new_key_lets_in_the_push_that_waits_and_sighup_keeps_probation(make_site):
+    site, new_key = make_site(probation=600), SecretKey.generate()
+    site.start()
+    text = site.document(models={"default": {**site.upload(PUSHED), **models.SETTINGS}})
+    push = site.send(site.signed(text, new_key))
+    site.refusal(push, text)
+    (site.folder / "new.pub").write_text(new_key.public.text())
+    hang_up(site, updates={"trusted_keys": ["new.pub"]})
+    site.reaches(push, "probation")
+    hang_up(site, updates={"probation": 0.2})
+    site.reaches(push, "active")
+    site.runs(PUSHED, 1)
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+def test_reset(make_site, running):
+    site = make_site()
+    site.version = 2**53 - 2
+    push = site.push_model(PUSHED)
+    site.daemon.start()
+    site.reaches(push, "active")
+    if not running:
+        site.daemon.stop()
+        if os.geteuid() == 0:
+            for path in [site.daemon.state_dir, *site.daemon.state_dir.rglob("*")]:
+                os.chown(path, 61234, 61234)
+    done = edgesight("reset", "-c", site.daemon.config_path)
+    assert (done.returncode, done.stdout[:6]) == (0, "Reset."), done.stderr
+    assert len({path.stat().st_uid for path in site.daemon.state_dir.rglob("*")}) == 1
+    if not running:
+        site.start()
+    status = site.refusal(push, json.loads(push)["document"])
+    assert status["refused"]["code"] == "reset"
+    assert (status["active_id"], status["highest_version"]) == (None, 0)
+    assert site.retained("config/active") == b""
+    site.runs(LOCAL, 0)
+    site.stores_only()
+    site.version = 0
+    assert site.reaches(again := site.push(), "active")["active_id"] == id_of(again)
