@@ -24,6 +24,7 @@ REFRESH_SECONDS = 10.0
 # No tone curve is a pure gain, so a large correction leaves a little behind.
 _GAIN_SLACK = 25
 _MOST_NOISE = 40
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 class MotionGate:
@@ -53,10 +54,17 @@ def _differs(cells: Image, reference: Image) -> bool:
     # Brighten the darker of the two, so that highlights clip alike in both.
     darker, brighter = (reference, cells) if gain > 1 else (cells, reference)
     gain = max(gain, 1 / gain)
-    change = cv2.absdiff(cv2.convertScaleAbs(darker, alpha=gain), brighter)
+    brightened = cv2.convertScaleAbs(darker, alpha=gain)
+    change = cv2.absdiff(brightened, brighter)
     noise = min(NOISE_MULTIPLE * _median(change[::2, ::2]), _MOST_NOISE)
     limit = max(LEAST_CHANGE, noise) + _GAIN_SLACK * (gain - 1)
-    return bool(np.count_nonzero(change > limit) >= LEAST_CELLS)
+    # An edge that is in both frames changes its cells whenever the camera trembles.
+    tremble = cv2.min(_contrast(brightened), _contrast(brighter)) // 2
+    return bool(np.count_nonzero(cv2.subtract(change, tremble) > limit) >= LEAST_CELLS)
+
+
+def _contrast(cells: Image) -> Image:
+    return cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, _NEIGHBOURS)
 
 
 def _median(values: Image) -> float:

@@ -21,9 +21,11 @@ FROZEN = "the picture is frozen; the camera repeats one frame"
 _THUMBNAIL = (64, 36)
 _BLACK_LEVEL = 20
 #: Grey levels by which a cell must stand out from those around it to count as detail.
-_DETAIL_LEVEL = 2.0
-#: The share of the picture that may be lit or detailed all the same, as by a time stamp.
-_OVERLAY_SHARE = 0.04
+_DETAIL_LEVEL = 1.5
+#: The share of the picture that may be lit or detailed all the same.
+_STRAY_SHARE = 0.03
+#: Cameras print the time and their name along the top or the bottom.
+_WITHOUT_CAPTIONS = slice(5, -5)
 
 
 class PictureHealth:
@@ -56,10 +58,10 @@ class PictureHealth:
 
 
 def _blankness(image: Image) -> str | None:
-    grey = thumbnail(image, _THUMBNAIL).astype(np.float32)
-    if np.mean(grey > _BLACK_LEVEL) <= _OVERLAY_SHARE:
+    grey = thumbnail(image, _THUMBNAIL)[_WITHOUT_CAPTIONS].astype(np.float32)
+    if np.mean(grey > _BLACK_LEVEL) <= _STRAY_SHARE:
         return BLACK
     # The first blur takes out sensor noise; the second follows the glow through a cover.
     smooth = cv2.blur(grey, (3, 3))
     detail = cv2.absdiff(smooth, cv2.blur(smooth, (7, 7)))
-    return COVERED if np.mean(detail > _DETAIL_LEVEL) <= _OVERLAY_SHARE else None
+    return COVERED if np.mean(detail > _DETAIL_LEVEL) <= _STRAY_SHARE else None

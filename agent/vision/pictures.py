@@ -16,7 +16,7 @@ from agent.vision.happenings import lasted
 from agent.vision.picture_store import store_for
 
 if TYPE_CHECKING:
-    from agent.model.decoders.base import Decoded
+    from agent.model.decoders.result import Decoded
 
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0

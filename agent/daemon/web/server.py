@@ -30,7 +30,7 @@ async def _start(settings: WebSettings, site: Site) -> HttpServer:
     try:
         await server.listen(settings.address, settings.port)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else one_line(error)
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else one_line(error)
         raise Failure(
             f"cannot listen on {host}:{settings.port}: {cause}; check web.host and web.port"
         ) from None

@@ -1,0 +1,85 @@
+# Every target sets up what it needs. CONTRIBUTING.md says what each proves.
+
+PYTHON ?= python3
+# tflite-runtime has no wheels past 3.11, and Home Assistant needs a recent Python.
+PYTHON_311 ?= python3.11
+PYTHON_313 ?= python3.13
+HOMEASSISTANT_PYTHON ?= python3.14
+EDGESIGHT_ARM ?= $(HOME)/.cache/edgesight-arm
+VENV ?= .venv
+BIN = $(VENV)/bin
+# Most tests wait on other processes, so more workers than cores pay off.
+JOBS ?= 4
+PYTEST = -m pytest -n $(JOBS) --dist loadgroup
+
+.PHONY: demo test lint bench test-slow test-system test-homeassistant test-arm test-python313 \
+	test-newcomer soak fuzz limits clean
+
+demo: $(VENV)/has-demo
+	$(BIN)/edgesight demo $(ARGS)
+
+test: $(VENV)/has-test
+	$(BIN)/python $(PYTEST) $(ARGS)
+	@if $(PYTHON_311) -c '' 2>/dev/null; then $(MAKE) test-tflite-runtime; \
+	else echo "skipped: the tests on tflite-runtime, which needs $(PYTHON_311)"; \
+	test -z "$$EDGESIGHT_NO_SKIPS"; fi
+
+.PHONY: test-tflite-runtime
+test-tflite-runtime: .venv-tflite/ready
+	.venv-tflite/bin/python $(PYTEST) -m "runtimes and not slow"
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test-slow: $(VENV)/has-test $(VENV)/has-demo .venv-mediapipe/ready
+	EDGESIGHT_MEDIAPIPE_PYTHON=$(CURDIR)/.venv-mediapipe/bin/python \
+	$(BIN)/python $(PYTEST) -m slow $(ARGS)
+
+test-system: $(VENV)/has-test
+	$(BIN)/pytest -m system tests/system
+
+test-homeassistant: $(VENV)/has-test .venv-homeassistant/ready
+	EDGESIGHT_HOMEASSISTANT_PYTHON=$(CURDIR)/.venv-homeassistant/bin/python \
+	$(BIN)/pytest -m homeassistant tests/home
+
+test-arm: $(VENV)/has-test
+	PYTHON=$(BIN)/python tests/arm/make-root.sh $(EDGESIGHT_ARM)
+	$(EDGESIGHT_ARM)/venv/bin/python -m pytest -m arm -n 2 tests/arm
+
+test-python313:
+	$(MAKE) PYTHON=$(PYTHON_313) VENV=.venv-313 .venv-313/has-test
+	.venv-313/bin/python $(PYTEST)
+
+bench: $(VENV)/has-test $(VENV)/has-bench .venv-tflite/ready .venv-mediapipe/ready
+	$(BIN)/python -m benchmarks.throughput --chart docs/throughput.png
+	for name in footprint yolo motion swap outbox teach agreement metered fleet; do \
+		$(BIN)/python -m benchmarks.$$name || exit 1; \
+	done
+
+clean:
+	rm -rf .venv* .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-tflite/ready: pyproject.toml
+	$(PYTHON_311) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[tflite-runtime,test]"
+	touch $@
+
+.venv-mediapipe/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet mediapipe paho-mqtt
+	touch $@
+
+.venv-homeassistant/ready: tests/home/requirements.txt
+	$(HOMEASSISTANT_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
