@@ -59,7 +59,7 @@ def teach(
         if not np.isfinite(head.scores(embeddings)).all():
             raise Failure("training diverged: lower --learning-rate or --l2")
         evaluation = cross_validate(embeddings, classes, len(labels), recipe)
-    write_atomically(output, backbone.with_head(head, labels, output.stem))
+    write_atomically(output, backbone.with_head(head, labels))
 
     mistakes = [
         Mistake(

@@ -13,6 +13,7 @@ from agent.tflite.writer import check_writable
 MAX_FEATURES = 16_384
 # A hidden layer narrower than this has kept little but what its own classes needed.
 _WIDE_ENOUGH = 256
+_LEAST_MAP_CHANNELS = 128
 
 _SQUASHING = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"}
 _RELABELLING = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE", "CAST"}
@@ -20,56 +21,38 @@ _POOLING = {"AVERAGE_POOL_2D", "MEAN"}
 _DENSE = {"FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL"}
 
 
-def cut_backbone(graph: Graph) -> Graph:
-    """A graph whose one output is the features, as float32 [1, length]."""
+def gives_a_map(graph: Graph) -> bool:
+    return _is_map(graph, graph.outputs[0])
+
+
+def cut_backbone(graph: Graph, input_shape: tuple[int, ...]) -> Graph:
+    """A graph of fixed size whose one output is the features, as float32 [1, length]."""
     if any(operator.name == EDGETPU_OPERATOR for operator in graph.operators):
         raise InputError("expected a backbone that runs on the CPU, found one for the Edge TPU")
-    if len(graph.inputs) != 1 or len(graph.outputs) != 1:
+    shapes = [graph.tensors[output].shape for output in graph.outputs]
+    if len(shapes) > 1 or (gives_a_map(graph) and not _could_be_features(shapes[0])):
+        found = "several outputs" if len(shapes) > 1 else f"the output {list(shapes[0])}"
         raise InputError(
-            "expected a classifier or an embedding model, with one input and one output; "
-            f"found {len(graph.inputs)} and {len(graph.outputs)}"
+            f"expected a classifier or an embedding model as the backbone, found {found}, "
+            "as a detector, segmenter or pose model has"
         )
     builder = GraphBuilder(prune(graph, [_features(graph)]))
     check_writable(builder.graph)
+    features = builder.graph.outputs[0]
+    pooled = not _is_map(builder.graph, features)
     for tensor in builder.graph.tensors:
         tensor.shape_signature = None
-    features = builder.graph.outputs[0]
+    builder.graph.tensors[builder.graph.inputs[0]].shape = input_shape
     if builder.graph.tensors[features].dtype != "float32":
         features = builder.dequantize(features)
     shape = builder.shape(features)
-    if len(shape) == 4 and min(shape[1:]) > 1:
+    if len(shape) == 4 and not pooled:
         features = builder.mean(features, _spatial_axes(shape))
     length = math.prod(builder.shape(features))
     if not 2 <= length <= MAX_FEATURES:
         raise InputError(f"expected 2 to {MAX_FEATURES:,} features, found {length:,}")
     backbone = builder.finish(builder.reshape(features, (1, length), name="embedding"))
     return replace(backbone, metadata={}, description="edgesight teach")
-
-
-def standard_input(graph: Graph, *, channels_first: bool, bgr: bool) -> Graph:
-    """The graph taking RGB or grey [1, height, width, channels], as other programs expect."""
-    graph = copy_graph(graph)
-    inner = graph.tensors[graph.inputs[0]]
-    shape = inner.shape
-    if not (channels_first or bgr or len(shape) == 3):
-        inner.name = "image"
-        return graph
-    inner.name = "image/rearranged"
-    later, graph.operators, (inner_index,), graph.inputs = graph.operators, [], graph.inputs, ()
-    builder = GraphBuilder(graph)
-    if len(shape) == 3:
-        builder.reshape(builder.input((*shape, 1), inner.dtype, inner.quantization, "image"), shape)
-    else:
-        standard = (1, *shape[2:], shape[1]) if channels_first else shape
-        x = builder.input(standard, inner.dtype, inner.quantization, "image")
-        if bgr:
-            order = builder.constant([2, 1, 0], "int32")
-            x = builder.operator("GATHER", [x, order], None, {"axis": 3})
-        if channels_first:
-            builder.transpose(x, (0, 3, 1, 2))
-    graph.operators[-1].outputs = (inner_index,)
-    graph.operators += later
-    return prune(graph)
 
 
 def attach_head(backbone: Graph, head: Head) -> Graph:
@@ -80,8 +63,15 @@ def attach_head(backbone: Graph, head: Head) -> Graph:
     return builder.finish(builder.softmax(logits, name="probability"))
 
 
+def _could_be_features(shape: tuple[int, ...]) -> bool:
+    """A feature map is a small grid with many channels."""
+    if len(shape) != 4:
+        return False
+    *sides, channels = sorted(shape[1:])
+    return channels >= _LEAST_MAP_CHANNELS and 4 * max(sides) <= channels
+
+
 def _spatial_axes(shape: tuple[int, ...]) -> tuple[int, int]:
-    """A feature map has more channels than rows."""
     return (2, 3) if shape[1] > max(shape[2:]) else (1, 2)
 
 
@@ -96,9 +86,6 @@ def _features(graph: Graph) -> int:
         maps = _source(graph, last.inputs[0], _RELABELLING | {"RELU"})
         return maps.inputs[0] if maps and maps.name == "CONV_2D" else last.outputs[0]
     if not (last and _is_dense(graph, last)):
-        if _is_map(graph, output) and _length(graph, output) > 16 * MAX_FEATURES:
-            shape = list(graph.tensors[output].shape)
-            raise InputError(f"expected a classifier or an embedding model, found outputs {shape}")
         return last.outputs[0] if squashed and last else output
     if not squashed and last.options.get("fused_activation_function", "NONE") != "NONE":
         return output  # class scores do not end in a ReLU
@@ -136,7 +123,9 @@ def _is_dense(graph: Graph, operator: Operator) -> bool:
 
 
 def _is_map(graph: Graph, tensor: int) -> bool:
-    return sum(length > 1 for length in graph.tensors[tensor].shape) > 1
+    held = graph.tensors[tensor]
+    lengths = held.shape_signature or held.shape
+    return sum(length != 1 for length in lengths[1:]) > 1
 
 
 def _length(graph: Graph, tensor: int) -> int:
