@@ -1,11 +1,13 @@
 """What discovery puts on a real broker."""
 
 import re
+import signal
 
 import pytest
 
 from agent.daemon import homeassistant
 from agent.daemon.homeassistant import Announced, discovery_payload, plan
+from tests.harness.programs import edgesight
 from tests.harness.waiting import wait_until
 from tests.home.stand_in import ODD_LABELS, StandInDevice
 
@@ -133,3 +135,27 @@ def test_a_broker_with_a_small_packet_limit_is_a_problem(make_broker, announce):
     device = announce(make_broker("max_packet_size 2000").start(), protocol="5")
     (problem,) = wait_until(device.problems.lines)
     assert "over the broker's packet limit" in problem
+
+
+def test_a_real_device_follows_a_pushed_model(zoo, broker, make_daemon, tmp_path):
+    listener = broker.subscriber(TOPIC)
+    assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
+    daemon = make_daemon(
+        broker,
+        homeassistant=True,
+        updates={"trusted_keys": [tmp_path / "edgesight.pub"], "probation": 0},
+        models={"default": {"path": zoo / "models/person-gray", "labels": ["nobody", "someone"]}},
+        cameras={"front": {"source": zoo / "pictures/burger.jpg", "loop": True}},
+    ).start()
+    before = listener.wait(TOPIC, lambda payload: "front someone" in names(payload))
+
+    imagenet = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
+    sign = ("--broker", broker.url, "--key", tmp_path / "edgesight.key")
+    pushed = edgesight("push", daemon.id, *sign, "--model", imagenet)
+    assert pushed.returncode == 0, pushed.stderr
+    after = listener.wait(TOPIC, removals)
+    assert names(after) == names(before) - {"front nobody", "front someone"}
+
+    daemon.configure(homeassistant=False)
+    daemon.signal(signal.SIGHUP)
+    listener.wait_last(TOPIC, b"")

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import subprocess
 
 import cv2
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.harness.programs import edgesight, need_program
-from tests.harness.waiting import PATIENCE, wait_until
+from tests.harness.waiting import PATIENCE, free_port, wait_until
 from tests.home.recipes import block, sections, ssd_from
 
 FPS = 10
@@ -52,6 +51,7 @@ def test_porch(zoo, broker, assistant, make_daemon, tmp_path):
     ssd_from(zoo, recipe["models"]["people"])
     recipe["models"]["door"]["path"] = tmp_path / "door.tflite"
     recipe["cameras"]["front"]["source"] = tmp_path / "porch.avi"
+    recipe["web"] = {"port": free_port()}
     assistant.ask("automate", block("yaml", "configuration.yaml"), "notify.mobile_app_phone")
     daemon = make_daemon(broker, **recipe).start()
 
@@ -99,7 +99,7 @@ def test_inspection_by_mosquitto_rr(inspection):
 
 @pytest.mark.slow
 def test_inspection_by_node_red(inspection, tmp_path):
-    node_red = shutil.which("node-red") or pytest.skip("node-red is not installed")
+    node_red = need_program("node-red")
     broker, daemon, listener = inspection
     flow = json.loads(block("json"))
     flow[0]["env"][0]["value"] = "apple"

@@ -13,8 +13,8 @@ from agent.config.loading import parse_assignments
 from agent.config.typed import to_typed
 from agent.messages.payloads import Summary
 from agent.messages.worker import Observed
-from tests.harness.programs import need_program
-from tests.harness.waiting import PATIENCE
+from tests.harness.programs import edgesight, need_program
+from tests.harness.waiting import PATIENCE, free_port
 from tests.home.stand_in import make_event
 
 MARKUP = '<img src=x onerror="document.title=1"><b>' + "bold" * 20
@@ -167,3 +167,37 @@ def test_it_rests_when_hidden_and_says_when_the_picture_is_stale(visit, device, 
     expect(page.locator("#notice")).to_have_text("camera front gives no frames")
     loop.cancel(device.server)
     expect(page.locator("#health")).to_have_text("Unreachable")
+
+
+def test_a_real_device_is_aimed_from_its_page(browser, zoo, broker, make_daemon, tmp_path):
+    port, listener = free_port(), broker.subscriber()
+    assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
+    daemon = make_daemon(
+        broker,
+        web={"port": port},
+        updates={"trusted_keys": [tmp_path / "edgesight.pub"], "probation": 0},
+        models={"default": {"path": zoo / "models/person-gray", "labels": ["nobody", MARKUP]}},
+        cameras={"front": {"source": zoo / "pictures/grace_hopper.bmp", "loop": True}},
+    ).start()
+    results = daemon.topic("camera/front/result")
+    width, height = listener.wait(results)["size"]
+    with browser.new_page(**PHONE) as page:
+        page.goto(f"http://127.0.0.1:{port}/")
+        for panel in ("#scene", "#events"):
+            expect(page.locator(panel)).to_contain_text(MARKUP)
+        expect(page.locator("#health")).to_have_text("Healthy")
+        expect(page.locator("#picture")).to_have_js_property("naturalWidth", width)
+        assert page.locator("b, img[src=x]").count() == 0
+        metrics = page.request.get(f"http://127.0.0.1:{port}/metrics").text()
+        assert 'edgesight_camera_up{camera="front"} 1.0' in metrics
+
+        choose(page, "Crop")
+        drag(page, (0.25, 0.25), (0.75, 0.5))
+        _, *command = shlex.split(page.locator("#push").text_content())
+        pushed = edgesight(*command, "--broker", broker.url, cwd=tmp_path)
+        assert pushed.returncode == 0, pushed.stderr
+        size = listener.wait(results, lambda result: result["config_version"] == 1)["size"]
+        assert size == pytest.approx([width / 2, height / 4], abs=4)
+        choose(page, "Watch")
+        expect(page.locator("#picture")).to_have_js_property("naturalWidth", size[0])
+        page.screenshot(path=tmp_path / "page.png", full_page=True)

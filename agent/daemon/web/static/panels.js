@@ -30,7 +30,7 @@ function showFacts(state, name) {
     ["Camera", joined(camera.state, camera.size?.join(" × "))],
     ["Rate", joined(measure(camera.fps, "fps", 1), measure(camera.latency_ms, "ms latency"))],
     ["Model", joined(camera.model, model.state === "running" ? model.task : model.state) || "none yet"],
-    ["Runs on", joined(model.accelerator, model.variant, measure(model.inference_ms, "ms"))],
+    ["Runs on", joined(model.accelerator, model.variant, measure(model.inference_ms, "ms", 1))],
     ["Outbox", `${state.outbox.depth} waiting · ${state.outbox.dropped} dropped`],
     ["Temperature", measure(state.temperature_c, "°C")],
     ["Config version", String(state.config_version)],
@@ -44,10 +44,10 @@ function counted(counts) {
 }
 
 function showScene(summary, task) {
-  if (!summary?.available) return showRows("scene", [["Picture", "unavailable"]]);
+  if (!summary?.available) return showRows("scene", [["Whole picture", "unavailable"]]);
   const crossings = (counts) => joined(...Object.entries(counts).map(([way, n]) => `${n} ${way}`));
   showRows("scene", [
-    ["Picture", (task === "classification" ? summary.label : counted(summary.counts)) || "nothing"],
+    ["Whole picture", (task === "classification" ? summary.label : counted(summary.counts)) || "nothing"],
     ...Object.entries(summary.zones).map(([zone, counts]) => [zone, counted(counts) || "empty"]),
     ...Object.entries(summary.lines).map(([line, counts]) => [line, crossings(counts)]),
   ]);
@@ -66,7 +66,7 @@ function eventRow(event, withCamera) {
     "li",
     {},
     html("span", { class: `badge ${event.type}` }, event.type),
-    html("span", {}, event.label ?? "nothing", " ", html("small", { class: "quiet" }, detail)),
+    html("span", {}, event.label ?? "nothing", html("small", { class: "quiet" }, detail)),
     html("time", { datetime: event.time }, clock),
   );
 }
