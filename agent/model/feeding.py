@@ -122,7 +122,7 @@ def _pixels(evidence: Evidence, reading: Reading) -> Value[Pixels]:
         mean, std = known.value.mean, known.value.std
         known = replace(known, value=Pixels((sum(mean) / len(mean),), (sum(std) / len(std),)))
     if eight_bit:
-        if known and _survives(tensor, known.value):
+        if known and survives(tensor, known.value):
             return known
         return _eight_bit_pixels(evidence, reading, known)
     if "int" in tensor.dtype and not tensor.scale:
@@ -157,7 +157,7 @@ def _eight_bit_pixels(
     return Value(pixels, Origin.GRAPH, reason)
 
 
-def _survives(tensor: TensorSpec, pixels: Pixels) -> bool:
+def survives(tensor: TensorSpec, pixels: Pixels) -> bool:
     """Whether pixels normalised like this are still a picture once quantised."""
     if np.dtype(tensor.dtype).kind == "f":
         return True
@@ -186,7 +186,7 @@ def _check(evidence: Evidence, feeding: Feeding) -> None:
             f"assumed {summary}, {feeding.color.value} and {feeding.fit.value} ({guess.reason}); "
             "set `preprocess`, or find it with `edgesight inspect --try`"
         )
-    elif Origin.SETTING in (mean.origin, std.origin) and not _survives(
+    elif Origin.SETTING in (mean.origin, std.origin) and not survives(
         evidence.input, Pixels(mean.value, std.value)
     ):
         low, high = evidence.input.real_range or (

@@ -1,24 +1,20 @@
 """Works out the picture that a model takes and the shapes that it gives."""
 
-import json
 import math
 import re
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 from agent.config.model import MAX_INPUT_SIDE, PreprocessSettings
+from agent.model.probe import probe
 from agent.model.recognisers.evidence import refuse
 from agent.model.spec import Origin, Picture, Shape, TensorSpec, Value
-from agent.support.child import child_environment, describe_exit, python_command
-from agent.support.errors import EdgesightError, InputError, one_line
+from agent.support.errors import InputError, one_line
 from agent.tflite.graph import DETECTION_OPERATOR, EDGETPU_OPERATOR, Graph, Tensor
 from agent.tflite.metadata import Metadata
 
 MAX_BATCH = 64
 MAX_OUTPUTS = 64
-MAX_PROBE_SECONDS = 60
 
 _ANY_SIZE = (256, 256)
 _TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
@@ -148,8 +144,8 @@ def read_outputs(
     )
     # The detection operator's outputs are known by their place, whatever their shapes.
     if unsure and not names & {DETECTION_OPERATOR, EDGETPU_OPERATOR}:
-        shapes = _probe(model, input_shape, runtime)
-        outputs = [replace(o, shape=tuple(shape)) for o, shape in zip(outputs, shapes, strict=True)]
+        shapes = probe(model, input_shape, runtime)
+        outputs = [replace(o, shape=shape) for o, shape in zip(outputs, shapes, strict=True)]
     elif any(min(output.shape, default=1) < 0 for output in outputs):
         raise InputError(
             f"expected outputs of a real size, found {one_line(', '.join(map(str, outputs)), 200)}"
@@ -158,39 +154,3 @@ def read_outputs(
         replace(o, shape=(1, *o.shape[1:])) if batch > 1 and o.shape[:1] == (batch,) else o
         for o in outputs
     )
-
-
-def _probe(model: Path, input_shape: Shape, runtime: str) -> list[list[int]]:
-    """Runs the model once in another process, since a damaged one can crash its runtime."""
-    command = python_command(__name__, str(model), runtime, *map(str, input_shape))
-    try:
-        child = subprocess.run(
-            command, capture_output=True, env=child_environment(), timeout=MAX_PROBE_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(
-            f"expected one inference within {MAX_PROBE_SECONDS} s, found none"
-        ) from None
-    if child.returncode:
-        raise InputError(f"cannot run the model: the runtime {describe_exit(child.returncode)}")
-    answer: list[list[int]] | str = json.loads(child.stdout.splitlines()[-1])
-    if isinstance(answer, str):
-        raise InputError(answer)
-    return answer
-
-
-def _print_output_shapes(model: str, runtime: str, *shape: str) -> None:
-    from agent.model.runtime import Session
-    from agent.tflite.repair import repair
-
-    try:
-        session = Session(repair(Path(model).read_bytes()), runtime, input_shape=[*map(int, shape)])
-        session.input().fill(0)
-        session.invoke()
-        print(json.dumps(session.output_shapes))
-    except EdgesightError as error:
-        print(json.dumps(str(error)))
-
-
-if __name__ == "__main__":
-    _print_output_shapes(*sys.argv[1:])

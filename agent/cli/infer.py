@@ -1,0 +1,98 @@
+"""edgesight infer"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from agent.cli.infer_loading import load_safely
+from agent.cli.infer_output import Answer, Messages, Pictures, Table, note
+from agent.cli.options import (
+    FILE,
+    inference_options,
+    inference_settings,
+    model_settings,
+    set_option,
+)
+from agent.support.errors import InputError
+from agent.vision.sources.media import count_media, is_picture, iter_media, media_files
+
+#: From this many frames, the input is worth a progress bar and the seconds that tuning takes.
+LONG_INPUT = 50
+
+
+@click.command("infer")
+@click.argument("model")
+@click.argument("media", type=FILE, nargs=-1, required=True)
+@set_option
+@click.option("--json", "as_json", is_flag=True, help="Print one result message a line.")
+@click.option("--annotate", type=FILE, metavar="DIR", help="Draw the results into this folder.")
+@inference_options
+@click.pass_context
+def command(
+    context: click.Context,
+    model: str,
+    media: tuple[Path, ...],
+    assignments: tuple[str, ...],
+    as_json: bool,
+    annotate: Path | None,
+    runtime: str,
+    threads: str,
+    tune: bool,
+) -> None:
+    """Run a model on pictures, folders or videos.
+
+    MODEL is a .tflite, an export's folder or zip, or a catalogue name.
+    """
+    settings, files = model_settings(model, assignments), media_files(media)
+    total = count_media(files)
+    if context.get_parameter_source("tune") is ParameterSource.DEFAULT:
+        tune = total >= LONG_INPUT
+    loaded = load_safely(settings, inference_settings(runtime, threads, tune))
+    for warning in filter(None, (*loaded.spec.warnings, loaded.fallback)):
+        note(f"warning: {warning}")
+    outputs: list[Messages | Table | Pictures] = [(Messages if as_json else Table)(loaded.spec)]
+    if annotate:
+        outputs.append(Pictures(annotate, files))
+    unread: list[InputError] = []
+
+    def pass_over(error: InputError) -> None:
+        unread.append(error)
+        note(f"error: {error}")
+
+    with _progress(total) as advance:
+        for source, frame, position, image in iter_media(files, pass_over):
+            path, start = Path(source), time.monotonic()
+            decoded = loaded.run(image)
+            seconds, still = time.monotonic() - start, frame == 0 and is_picture(path)
+            answer = Answer(path, frame, None if still else position, image, decoded, seconds)
+            for output in outputs:
+                output.write(answer)
+            advance()
+    for output in outputs:
+        output.finish()
+    if unread:
+        context.exit(InputError.exit_status)
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    if total < LONG_INPUT or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # results scroll above the bar, unless they are piped
+    ) as progress:
+        task = progress.add_task("frames", total=total)
+        yield lambda: progress.advance(task)

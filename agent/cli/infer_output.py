@@ -1,0 +1,149 @@
+"""The three outputs of `infer`: a table, result messages and annotated pictures."""
+
+import itertools
+import socket
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import cv2
+
+from agent.cli.columns import columns, printable
+from agent.messages.payloads import Finding, ModelRef, Result, encode, timestamp
+from agent.model.decoders.pose import SEEN_SCORE
+from agent.model.decoders.result import Decoded
+from agent.model.spec import ModelSpec
+from agent.support.errors import InputError, one_line
+from agent.vision.drawing import annotate
+from agent.vision.frames import Image
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the model made of one picture, or of one frame of a video."""
+
+    source: Path
+    frame: int
+    position: float | None  # seconds into a video
+    image: Image
+    decoded: Decoded
+    seconds: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image.shape[1], self.image.shape[0]
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def _nothing_passed(spec: ModelSpec, best: Finding | None) -> str:
+    seen = f"; the best was {best.label} at {best.score:g}" if best else ""
+    return f"nothing reached the threshold of {spec.threshold.value:g}{seen}"
+
+
+class Table:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+
+    def write(self, answer: Answer) -> None:
+        moment = (
+            "" if answer.position is None else f", frame {answer.frame} at {answer.position:.2f} s"
+        )
+        width, height = answer.size
+        rows = [_cells(finding) for finding in answer.decoded.findings]
+        body = (
+            [tuple(rows[0]), *(tuple(row.values()) for row in rows)]
+            if rows
+            else [(_nothing_passed(self._spec, answer.decoded.best),)]
+        )
+        title = printable(f"{answer.source}{moment} ({width}×{height})")
+        print(title, *columns(body), sep="\n", flush=True)
+
+    def finish(self) -> None:
+        """Each frame has said all there is."""
+
+
+def _cells(finding: Finding) -> dict[str, str]:
+    cells = {"label": finding.label, "score": f"{finding.score:.3f}"}
+    if finding.area is not None:
+        cells["area"] = f"{finding.area:.1%}"
+    if finding.keypoints:
+        seen = sum(keypoint.score >= SEEN_SCORE for keypoint in finding.keypoints)
+        cells["keypoints"] = f"{seen} of {len(finding.keypoints)} seen"
+    if finding.box:
+        cells["left, top, right, bottom"] = ", ".join(map(str, finding.box))
+    return cells
+
+
+class Messages:
+    """One result message a line, as the daemon would publish it."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._boot = uuid.uuid4().hex
+        self._started = time.monotonic()
+        self._numbers = itertools.count()
+        self._answered: set[Path] = set()
+        self._best: dict[Path, Finding | None] = {}
+
+    def write(self, answer: Answer) -> None:
+        message = Result(
+            device=socket.gethostname().partition(".")[0],
+            camera="infer",
+            boot=self._boot,
+            seq=next(self._numbers),
+            frame=answer.frame,
+            time=timestamp(time.time() - answer.seconds),
+            uptime_ms=round((time.monotonic() - answer.seconds - self._started) * 1000),
+            latency_ms=round(answer.seconds * 1000, 1),
+            config_version=0,
+            model=ModelRef("default", self._spec.sha256),
+            task=self._spec.task,
+            size=answer.size,
+            results=answer.decoded.findings,
+            source=click.format_filename(answer.source),
+        )
+        print(encode(message).decode(), flush=True)
+        if answer.decoded.findings:
+            self._answered.add(answer.source)
+        seen = filter(None, (self._best.get(answer.source), answer.decoded.best))
+        self._best[answer.source] = max(seen, key=lambda finding: finding.score, default=None)
+
+    def finish(self) -> None:
+        for source, best in self._best.items():
+            if source not in self._answered:
+                note(f"{source}: {_nothing_passed(self._spec, best)}")
+
+
+class Pictures:
+    """Annotated copies, named after their sources. No source, and no other copy, is overwritten."""
+
+    def __init__(self, folder: Path, sources: Iterable[Path]) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--annotate: expected a folder, found {one_line(error)}") from None
+        self._folder = folder
+        self._taken = {source.resolve() for source in sources}
+        self._count = 0
+
+    def write(self, answer: Answer) -> None:
+        stem, suffix = answer.source.stem, answer.source.suffix
+        if answer.position is not None:
+            stem += f"-{answer.frame:06d}"
+        if suffix.lower() not in (".jpg", ".jpeg", ".png"):
+            suffix = ".jpg"
+        tails = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        paths = ((self._folder / f"{stem}{tail}{suffix}").resolve() for tail in tails)
+        path = next(path for path in paths if path not in self._taken)
+        self._taken.add(path)
+        path.write_bytes(cv2.imencode(suffix, annotate(answer.image, answer.decoded))[1].tobytes())
+        self._count += 1
+
+    def finish(self) -> None:
+        note(f"annotated pictures: {self._count} in {self._folder}")

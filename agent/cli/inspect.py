@@ -1,0 +1,89 @@
+"""edgesight inspect"""
+
+import dataclasses
+from pathlib import Path
+
+import click
+
+from agent.cli.downloading import fetch_with_progress
+from agent.cli.infer_loading import load_safely
+from agent.cli.inspect_report import Report, file_report, operators_report, spec_report
+from agent.cli.inspect_text import report_lines, trial_lines
+from agent.cli.options import model_settings, set_option
+from agent.config.model import ModelSettings
+from agent.config.settings import InferenceSettings
+from agent.messages.payloads import encode
+from agent.model.describe import describe_file, read_model
+from agent.model.feeding_search import search_feeding
+from agent.model.labels import indices_of
+from agent.model.loading import resolve_bundle
+from agent.support.errors import InputError
+from agent.support.paths import cache_dir
+from agent.vision.sources.media import iter_media, media_files
+
+
+@click.command("inspect")
+@click.argument("model")
+@click.argument("more", nargs=-1, metavar="")
+@set_option
+@click.option("--ops", is_flag=True, help="List the operators, with their options.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--try",
+    "answers",
+    multiple=True,
+    metavar="PICTURE=LABEL...",
+    help="Rank pixel ranges, channel orders and fits on pictures or folders with known answers.",
+)
+def command(
+    model: str,
+    more: tuple[str, ...],
+    assignments: tuple[str, ...],
+    ops: bool,
+    as_json: bool,
+    answers: tuple[str, ...],
+) -> None:
+    """Show a model's tensors and metadata, and how it will be fed and read, and why."""
+    if more and not answers:
+        raise click.UsageError(f"expected one model, found also {more[0]!r}")
+    settings = model_settings(model, assignments)
+    if answers:
+        report = _try(settings, [_known_answer(answer) for answer in (*answers, *more)])
+    else:
+        report = _inspect(settings, ops, strict=bool(assignments))
+    lines = trial_lines if answers else report_lines
+    click.echo(encode(report) if as_json else "\n".join(lines(report)))
+    if answers and not report["trials"][0]["right"]:
+        raise SystemExit(1)
+
+
+def _inspect(settings: ModelSettings, ops: bool, *, strict: bool) -> Report:
+    """A model that cannot be used is still shown, unless settings are being checked on it."""
+    fetch_with_progress(settings)
+    bundle = resolve_bundle(settings, cache_dir())
+    file = read_model(bundle.model)
+    report = file_report(file, bundle)
+    if ops:
+        report["operators"] = operators_report(file.graph)
+    try:
+        return report | {"spec": spec_report(describe_file(file, bundle, settings))}
+    except InputError as error:
+        if strict:
+            raise
+        problem = str(error).removeprefix(f"{file.path}: ")
+        return report | {"spec": None, "problem": click.format_filename(problem)}
+
+
+def _known_answer(answer: str) -> tuple[list[Path], str]:
+    path, _, label = answer.rpartition("=")
+    if not (path and label.strip()):
+        raise InputError(f"--try: expected PICTURE=LABEL, found {answer!r}")
+    return media_files([Path(path).expanduser()]), label
+
+
+def _try(settings: ModelSettings, answers: list[tuple[list[Path], str]]) -> Report:
+    model = load_safely(settings, InferenceSettings(tune=False))
+    wanted = [(files, indices_of([label], model.spec.labels, "--try")) for files, label in answers]
+    known = ((image, classes) for files, classes in wanted for *_, image in iter_media(files))
+    trials, count = search_feeding(model, known)
+    return {"schema": 1, "pictures": count, "trials": list(map(dataclasses.asdict, trials))}
