@@ -57,7 +57,8 @@ class Steps:
             # A push must reach an end whatever goes wrong, or its operator waits for ever.
             log.error("a push met an unexpected fault", exc_info=error)
             error = Setback(Code.CRASHED, f"{type(error).__name__}: {one_line(error)}")
-        return machine.advance(self._evidence(), Event.FAILED, error.code, str(error))
+        reason = self._ledger.store.without_folders(str(error))
+        return machine.advance(self._evidence(), Event.FAILED, error.code, reason)
 
     def _evidence(self) -> Record:
         probation = self._stage.probation

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable
@@ -76,6 +77,10 @@ class Store:
         """Where a model and its side files appear under their own names."""
         digest = hashlib.sha256(msgspec.json.encode(_layout(model), order="sorted"))
         return self._models / digest.hexdigest()[:32]
+
+    def without_folders(self, text: str) -> str:
+        """A message with pushed files under their bare names, as their operator knows them."""
+        return re.sub(rf"{re.escape(str(self._models))}/\w+/", "", text)
 
     def lay_out(self, overlay: Overlay) -> None:
         """Link files into their models' folders. Done at each start, so it needs no sync."""

@@ -43,9 +43,7 @@ async def try_model(name: str, model: ModelSettings, settings: Settings) -> None
     except OSError as error:
         verdict = Verdict(Code.CRASHED, f"cannot run the test: {one_line(error)}")
     if verdict.code:
-        # The store's paths mean nothing to an operator.
-        reason = verdict.reason.replace(f"{Path(model.path).parent}/", "") if model.path else None
-        raise Setback(verdict.code, f"models.{name}: {reason or verdict.reason}")
+        raise Setback(verdict.code, f"models.{name}: {verdict.reason}")
 
 
 async def _run(request: Request, settings: Settings) -> Verdict:

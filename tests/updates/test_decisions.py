@@ -112,3 +112,14 @@ def test_conditions_wait_for_enough_frames_but_not_for_ever():
         for now in (1, 2, 100, 200)
     ]
     assert passed == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("old_ms", "new_ms", "most", "passes"),
+    [(10, 15, 1.5, True), (10, 15.1, 1.5, False), (0.1, 0.3, 1.5, True), (0.1, 0.1, 0.5, False)],
+)
+def test_a_slowdown_is_a_ratio_but_never_a_mere_cold_start(old_ms, new_ms, most, passes):
+    probation = Probation(["a"], 0, Conditions(max_slowdown=most), now=0)
+    seen = Comparison(frames=9, agreement=1, old_ms=old_ms, new_ms=new_ms)
+    observe(probation, 1, a=Trial(inferences=1, comparison=seen))
+    assert observe(probation, 2, a=Trial(inferences=2, comparison=seen)) == passes

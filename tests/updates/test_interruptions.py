@@ -10,7 +10,7 @@ from agent.daemon.control import ask_state
 from agent.messages.topics import CHUNK_BYTES
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.site import id_of, sha256
+from tests.updates.operator import id_of, sha256
 
 OLD, NEW = models.right("old"), models.right("new", padding=CHUNK_BYTES)
 #: More than the changes that one update makes to the store.

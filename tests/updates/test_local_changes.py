@@ -11,7 +11,7 @@ from agent.updates.effective import effective_settings
 from agent.updates.signature import SecretKey
 from tests.harness.programs import edgesight
 from tests.updates import models
-from tests.updates.site import id_of
+from tests.updates.operator import id_of
 
 LOCAL, PUSHED = models.right("local"), models.right("pushed")
 

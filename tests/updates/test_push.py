@@ -12,7 +12,7 @@ from agent.messages.updates import ConfigStatus
 from tests.harness.programs import need_program
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.site import id_of, sha256
+from tests.updates.operator import id_of, sha256
 
 LOCAL = models.right("local")
 
@@ -57,14 +57,13 @@ def test_files_stay_while_active_or_previous_needs_them(site):
 
 def test_light_settings_apply_without_a_reload(site):
     site.reaches(site.push(), "active")
-    # Neither a test nor a reload could succeed now.
-    (site.folder / "local.tflite").rename(site.folder / "away")
-    try:
+    loads = site.daemon.log.count("model default: ")
+    assert loads
+    with site.trials_that("crash"):
         push = site.push(models={"default": {"threshold": 0.5}}, cameras={"front": {"max_fps": 8}})
         site.reaches(push, "active")
-        assert [found["label"] for found in site.runs(LOCAL, site.version)["results"]] == ["red"]
-    finally:
-        (site.folder / "away").rename(site.folder / "local.tflite")
+    assert [found["label"] for found in site.runs(LOCAL, site.version)["results"]] == ["red"]
+    assert site.daemon.log.count("model default: ") == loads
 
 
 def test_two_operators_with_one_version_each_get_a_true_answer(site):
@@ -147,9 +146,9 @@ def test_a_crash_or_hang_on_probation_rolls_back_for_good(make_site, harm):
 
 def test_a_model_that_hangs_in_testing(make_site):
     site = make_site(test_timeout=1.5)
-    (site.folder / "trial").write_text("hang")
     site.start()
-    site.reaches(site.push_model(models.right()), "rejected", code="timed_out")
+    with site.trials_that("hang"):
+        site.reaches(site.push_model(models.right()), "rejected", code="timed_out")
     assert psutil.Process(site.daemon.process.pid).children() == [site.daemon.worker()]
     site.runs(LOCAL, 0)
     site.assert_no_result_lost()

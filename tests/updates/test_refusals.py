@@ -7,7 +7,7 @@ import pytest
 from agent.updates.envelope import MAX_ENVELOPE_BYTES, wrap
 from agent.updates.signature import SecretKey, sign
 from tests.updates import models
-from tests.updates.site import reference, sha256
+from tests.updates.operator import reference, sha256
 
 MODEL = models.right("refusals")
 FILE = reference(MODEL)
@@ -112,17 +112,13 @@ def test_rejected_settings(site, content, code, words):
 )
 def test_a_file_that_is_no_model(site, content):
     status = site.reaches(site.push_model(content), "rejected", code="bad_model")
-    assert status["reason"].startswith("models.default: ")
-    assert "expected" in status["reason"]
+    assert status["reason"].startswith("models.default: model.tflite: ")
     site.stores_only()
 
 
 def test_a_model_that_crashes_in_testing(site):
-    (site.folder / "trial").write_text("crash")
-    try:
+    with site.trials_that("crash"):
         status = site.reaches(site.push_model(MODEL), "rejected", code="crashed")
-    finally:
-        (site.folder / "trial").unlink()
     assert "SIGSEGV" in status["reason"]
 
 

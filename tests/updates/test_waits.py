@@ -9,7 +9,7 @@ import pytest
 from agent.messages.topics import CHUNK_BYTES
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.site import reference, sha256
+from tests.updates.operator import reference, sha256
 
 
 def big(salt):
