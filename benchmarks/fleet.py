@@ -12,12 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 
 import psutil
 
 from agent.fleet.keys import write_key_pair
+from agent.messages.topics import CHUNK_BYTES
 from benchmarks.rig import Figure
 from tests.harness.broker import Broker
 from tests.harness.daemon import Daemon
@@ -50,6 +53,9 @@ class Operator:
         listed = edgesight("fleet", "--broker", self.broker.url, "--json", *filters)
         assert listed.returncode == 0, listed.stderr
         return json.loads(listed.stdout)
+
+    def broker_bytes(self):
+        return psutil.Process(self.broker.process.pid).memory_info().rss
 
     def await_devices(self, count, *filters):
         def reached():
@@ -102,8 +108,12 @@ def real_agents(count):
     if "EDGESIGHT_ZOO" not in os.environ:
         sys.exit("set EDGESIGHT_ZOO to the folder of public models, or give --real 0")
     zoo = Path(os.environ["EDGESIGHT_ZOO"]).absolute()
-    good, bad = zoo / "models/@GOOD@/model.tflite", zoo / "models/@BAD@/model.tflite"
+    good, bad = (
+        zoo / f"models/{name}/model.tflite" for name in ("mobilenet-v2-uint8", "inat-bird")
+    )
+    camera = {"source": zoo / "pictures/parrot.jpg", "loop": True, "max_fps": 2}
     with operator() as site, contextlib.ExitStack() as stack:
+        recorder = site.broker.subscriber("edgesight/agent-0/#")
         for number in range(count):
             name = f"agent-{number}"
             agent = Daemon(
@@ -113,7 +123,7 @@ def real_agents(count):
                 env={"XDG_CACHE_HOME": str(site.folder / name / "cache")},
                 device={"group": "birds"},
                 updates={"trusted_keys": [site.public_key], "probation": 2},
-                cameras={"front": {"source": zoo / "pictures/@PICTURE@", "loop": True}},
+                cameras={"front": camera},
             )
             stack.callback(agent.start().kill)
         site.await_devices(count, "--group", "birds")
@@ -127,7 +137,16 @@ def real_agents(count):
         assert run.summary["outcome"] == "failed", run.summary
         site.await_devices(count, "--model", _sha256(good))
         detail = f"{run.seconds:.0f} s; {reached[0]['state']}: {reached[0]['reason']}"
+        detail += f".\n  Mean payload bytes of one agent: {_sizes(recorder)}"
         yield Figure("Real agents that the bad model reached", len(reached), "", 1, False, detail)
+
+
+def _sizes(recorder):
+    sizes = defaultdict(list)
+    for message in recorder.on("#"):
+        if message.payload:
+            sizes[message.topic.split("/", 2)[2]].append(len(message.payload))
+    return ", ".join(f"{topic} {mean(sizes[topic]):,.0f}" for topic in sorted(sizes))
 
 
 def simulated_rollout(site, devices, names):
@@ -154,6 +173,20 @@ def simulated_rollout(site, devices, names):
     return run, sum(device["push"] is None for device in listed)
 
 
+def _traffic(recorder):
+    """Of the first device, whose push is over before the broker restarts."""
+    messages = []
+    for message in recorder.on("edgesight/+/config/#"):
+        if message.retained:
+            continue
+        messages.append(message)
+        if message.topic.endswith("status") and message.json["state"] == "active":
+            break
+    size = sum(len(message.topic) + len(message.payload) for message in messages)
+    chunks = -(-MODEL_BYTES // CHUNK_BYTES)
+    return f"a push is {len(messages)} messages of {size:,} bytes in all, and {chunks} chunks"
+
+
 def simulated_devices(count):
     names = [f"device-{number:05}" for number in range(count)]
     with operator() as site:
@@ -162,17 +195,21 @@ def simulated_devices(count):
             site.folder / "devices", site.broker.url, site.public_key, processes=processes
         )
         with contextlib.closing(devices):
+            empty = site.broker_bytes()
             devices.add(names)
             site.await_devices(count, "--status", "online", "--group", "birds")
             began = time.monotonic()
             listed = len(site.devices())
             listing = time.monotonic() - began
             assert listed == count
+            memory = (site.broker_bytes() - empty) / count
+            recorder = site.broker.subscriber(f"edgesight/{names[0]}/#")
             run, whole = simulated_rollout(site, devices, names)
             assert "Traceback" not in devices.log, devices.log
     detail = (
         f"{run.seconds:.0f} s in all; the tool took {run.cpu_seconds:.1f} s of CPU "
-        f"and {run.peak_mb:.0f} MB"
+        f"and {run.peak_mb:.0f} MB.\n  Per device: {memory:,.0f} bytes of the broker's memory; "
+        f"{_traffic(recorder)}"
     )
     return run, [
         Figure(f"`fleet` lists {count:,} devices in", listing, " s", 3, False),

@@ -1,4 +1,4 @@
-"""Gets the secret key's password from the environment or the terminal."""
+"""Gets the secret key's password from the environment, a pipe or the terminal."""
 
 import os
 import sys
@@ -8,14 +8,18 @@ import click
 from agent.fleet.keys import PASSWORD_VARIABLE
 from agent.support.errors import InputError
 
+MAX_PASSWORD_CHARACTERS = 1024
+
 
 def ask_password(*, new: bool = False) -> str:
     if password := os.environ.get(PASSWORD_VARIABLE):
         return password
     if not sys.stdin.isatty():
+        if password := sys.stdin.readline(MAX_PASSWORD_CHARACTERS).rstrip("\r\n"):
+            return password
         other_way = ", or --no-password" if new else ""
         raise InputError(
-            f"expected the key's password in {PASSWORD_VARIABLE}, a terminal to ask on{other_way}; "
+            f"expected the key's password in {PASSWORD_VARIABLE} or on standard input{other_way}; "
             "found none"
         )
     # minisign lets a key be encrypted with an empty password.

@@ -46,6 +46,7 @@ def _read_picture(path: Path) -> Any:
 @click.option("--unset", multiple=True, metavar="KEY", help="Go back to the device's own value.")
 @click.option("--file", "document", type=FILE, metavar="DOC", help="Changes, as YAML or JSON.")
 @click.option("--replace", is_flag=True, help="Start from an empty overlay, not the active one.")
+@click.option("--cancel", is_flag=True, help="Call off a push that is pending or under way.")
 @click.option("--no-check", is_flag=True, help="Do not try the model on this machine first.")
 @click.option("--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%.")
 @click.option(
@@ -76,8 +77,12 @@ def command(**options: Any) -> None:
 
     Exit status: 0 done, 1 failed or refused, 2 bad input, 3 still pending.
     """
-    changes = ("model", "expect", "assignments", "unset", "document", "replace", "trust")
-    if not any(options[name] for name in changes):
+    changes = ("model", "expect", "assignments", "unset", "document", "replace")
+    changing = any(options[name] for name in changes)
+    if changing and options["cancel"]:
+        raise InputError("--cancel: expected no change beside it, found one")
+    # With no change, the overlay in force is signed again under a new version.
+    if not (changing or options["cancel"] or options["trust"]):
         raise InputError("expected something to push (--model, --set, --unset or --file)")
     names, groups = check_names(options["devices"]), options["groups"]
     if not (names or groups or options["document"]):

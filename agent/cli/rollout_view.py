@@ -19,9 +19,9 @@ BAR_WIDTH = 10
 
 Record = dict[str, Any]
 
-_GOOD = ("active",)
 _BAD = ("rejected", "rolled_back", "refused", "superseded", "failed", "undo_failed")
 _QUIET = ("not_sent", "planned", "pending", "withdrawn", "undone")
+_COLOURS = {"active": "green"} | dict.fromkeys(_BAD, "red") | dict.fromkeys(_QUIET, "dim")
 
 
 def printable(text: object, limit: int = MAX_TEXT) -> str:
@@ -63,7 +63,10 @@ class Lines:
 
     def device(self, record: Record) -> None:
         progress = f" {record['progress']:.0%}" if record["progress"] else ""
-        version = f" (version {record['version']})" if record["id"] else ""
+        stage = (
+            f", stage {record['stage']}" if record["state"] == "planned" and record["stage"] else ""
+        )
+        version = f" (version {record['version']}{stage})" if record["id"] else ""
         more = f": {text}" if (text := detail(record)) else ""
         click.echo(f"{record['device']}: {printable(record['state'], 20)}{progress}{version}{more}")
 
@@ -101,15 +104,7 @@ class JsonLines(Lines):
 
 
 def _colour(state: str) -> str:
-    return (
-        "green"
-        if state in _GOOD
-        else "red"
-        if state in _BAD
-        else "dim"
-        if state in _QUIET
-        else "cyan"
-    )
+    return _COLOURS.get(state, "cyan")
 
 
 def _urgency(record: Record) -> tuple[int, str]:

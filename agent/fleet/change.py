@@ -1,6 +1,7 @@
 """What an operator asks for, and what that makes of each device's overlay."""
 
 import copy
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -38,6 +39,27 @@ def combine(below: Any, above: Any, key: tuple[str, ...] = ()) -> Any:
     for name, value in above.items():
         combined[str(name)] = combine(combined.get(str(name)), value, (*key, str(name)))
     return combined
+
+
+def differences(old: Any, new: Any, key: tuple[str, ...] = ()) -> list[str]:
+    """What turns one overlay's content into another's, in words."""
+    name = ".".join(key)
+    if old == new:
+        return []
+    if not isinstance(new, Mapping):
+        return [f"set {name}={json.dumps(new, ensure_ascii=False)}"]
+    old = old if isinstance(old, Mapping) else {}
+    found, parts = [], _PARTS_OF_A_FILE if replaces_whole(key, new) else ()
+    if any(old.get(part) != new.get(part) for part in parts):
+        found.append(f"make {name} the model {new['sha256'][:8]}")
+    for child in {**old, **new}:
+        if child in parts:
+            continue
+        if child not in new:
+            found.append(f"unset {'.'.join((*key, child))}")
+        else:
+            found += differences(old.get(child, ...), new[child], (*key, child))
+    return found
 
 
 def _remove(section: Any, key: str) -> bool:

@@ -92,9 +92,9 @@ class Courier:
             self._uploaded = True
             sent = await upload(self._broker, self._files, self._audience.uploading)
             total = sum(map(len, self._files.values()))
+            rest = f"; the broker had the other {total - sent:,}" if sent < total else ""
             self._audience.note(
-                f"uploaded {sent:,} of {total:,} bytes"
-                + "; the broker had the rest" * (sent < total)
+                f"uploaded {sent:,} bytes{rest}" if sent else "the broker has the files already"
             )
             self._next_repair = time.monotonic() + REFRESH_SECONDS
 

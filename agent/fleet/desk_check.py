@@ -120,10 +120,8 @@ def _try_model(settings: ModelSettings, cache: Path, read_picture: ReadPicture) 
         model.run(np.full((480, 640, 3), 128, np.uint8))
         check_expectations(model, settings.expect, read_picture)
         spec = model.spec
-        pictures = len(settings.expect)
-        result = "runs here" + f", and gets {pictures} of {pictures} pictures right" * bool(
-            pictures
-        )
-    shown = [*spec.labels[:MAX_LABELS_SHOWN], *["…"] * (len(spec.labels) > MAX_LABELS_SHOWN)]
-    labels = f"{len(spec.labels):,} labels ({', '.join(shown)})" if shown else "no labels"
+        result = "runs here, and gives the expected answers" if settings.expect else "runs here"
+    shown = " | ".join(spec.labels[:MAX_LABELS_SHOWN])
+    more = " | …" if len(spec.labels) > MAX_LABELS_SHOWN else ""
+    labels = f"{len(spec.labels):,} labels ({shown}{more})" if spec.labels else "no labels"
     return [f"{spec.task}, {labels}; {result}", *spec.warnings]

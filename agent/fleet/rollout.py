@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from agent.config.overlay import Conditions, overrides
+from agent.config.overlay import Conditions
 from agent.config.typed import to_typed
 from agent.fleet.author import Author, Content, waiting_push
 from agent.fleet.broker import Broker
-from agent.fleet.change import Goal
+from agent.fleet.change import Goal, differences
 from agent.fleet.courier import Audience, Courier
 from agent.fleet.delivery import Delivery, Posted, Step
 from agent.fleet.devices import Device
@@ -88,8 +88,7 @@ class Rollout:
         for delivery in self.deliveries:
             for note in self._prepare(delivery, self._orders.header):
                 noted.setdefault(note, []).append(delivery.device.name)
-            if not self._orders.dry_run:
-                delivery.planned = None
+            delivery.planned = None
             self._courier.update(delivery)
         for note, names in noted.items():
             more = len(names) - MAX_NAMES_IN_A_NOTE
@@ -157,17 +156,20 @@ class Rollout:
         for stage, total in enumerate(self._totals, 1):
             wanted = max(total - reached, 0)
             for delivery in queue[:wanted]:
-                delivery.stage = stage
+                self._show_plan(delivery, stage)
             queue, reached = queue[wanted:], reached + wanted
-        left_out = queue if self._is_for_all() else queue + self._unsent(reachable=False)
-        for delivery in left_out:
-            delivery.planned = None
-        for delivery in self.deliveries:
-            if delivery.planned:
-                content = delivery.planned.overlay.content
-                when = "" if delivery.reachable else "when it is online, "
-                delivery.remark = f"{when}would set {', '.join(overrides(content)) or 'nothing'}"
-            self._courier.update(delivery)
+        if self._is_for_all():
+            for delivery in self._unsent(reachable=False):
+                self._show_plan(delivery, None)
+
+    def _show_plan(self, delivery: Delivery, stage: int | None) -> None:
+        delivery.stage = stage
+        self._prepare(delivery, self._orders.header)
+        if delivery.planned:
+            changes = differences(delivery.before or {}, delivery.planned.overlay.content)
+            when = "" if stage else "when it is online, "
+            delivery.remark = f"{when}would {', '.join(changes) or 'keep its content'}"
+        self._courier.update(delivery)
 
     def _is_for_all(self) -> bool:
         return self._totals[-1] == len(self.deliveries)
@@ -208,6 +210,11 @@ class Rollout:
         await self._send(rest, None)
         if self._orders.timeout is not None:
             await self._courier.wait(self.deliveries, self._timeout, self._too_many_failures)
+        elif any(delivery.open for delivery in self.deliveries):
+            self._audience.note(
+                "the push waits on the broker for devices that are not online; "
+                "--timeout waits for them too"
+            )
 
     async def _send(self, chosen: Collection[Delivery], stage: int | None) -> None:
         if not chosen:

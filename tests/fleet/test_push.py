@@ -37,6 +37,10 @@ def test_changes_add_up_and_roll_back(site):
     assert site.rollback("porch").devices["porch"]["version"] == 4
     assert site.overlay("porch") == tuned
 
+    last = ("porch", "--unset", "models.default.threshold", "--set", "cameras.front.max_fps=3")
+    assert site.push(*last, "--dry-run").devices["porch"]["reason"] == (
+        "would unset models.default.threshold, set cameras.front.max_fps=3"
+    )
     assert site.push("porch", "--unset", "cameras.front.max_fps").status == 0
     assert site.overlay("porch") == {"models": tuned["models"]}
 
@@ -102,6 +106,17 @@ def test_an_offline_device_waits_and_a_second_push_repairs_one_chunk(site):
     assert repaired.status == 0
     assert repaired.devices["porch"]["id"] == pending.devices["porch"]["id"]
     assert [message.topic for message in site.heard.on("edgesight/_files/#")[before:]] == [damaged]
+
+
+def test_a_push_under_way_is_cancelled(site):
+    site.add("porch")
+    assert site.push("porch", *site.model("old")).status == 0
+    old = site.overlay("porch")
+    (site.devices.folder / "stall").touch()
+    assert site.push("porch", *site.model("new", stalls_on=["porch"]), "--timeout", 0).status == 3
+    site.await_status("porch", state="probation", version=2)
+    assert site.push("porch", "--cancel").devices["porch"]["version"] == 3
+    assert (site.overlay("porch"), site.status("porch")["active_version"]) == (old, 3)
 
 
 def test_two_operators_with_one_version_each_get_a_true_answer(site):
@@ -214,6 +229,7 @@ def test_a_new_key_takes_over_the_overlay(site):
     [
         ("porch", "expected something to push"),
         ("--set cameras.front.hold=1", "expected a DEVICE or --group"),
+        ("porch --cancel --replace", "expected no change"),
         ("porch/+ --set cameras.front.hold=1", "expected a device name"),
         ("porch --set threshold=0.5", "models.default.threshold"),
         ("porch --set mqtt.url=mqtt://x", "under models or cameras"),

@@ -34,6 +34,7 @@ def test_stages_follow_each_other_and_offline_devices_come_last(site):
 
     rehearsal = site.push(*arguments, "--dry-run")
     assert {name: record["stage"] for name, record in rehearsal.devices.items()} == stages
+    assert rehearsal.devices["a"]["reason"].startswith("when it is online, would make models.")
     assert (rehearsal.status, site.sent_to(), site.chunks()) == (0, {"c"}, set())
 
     start = len(site.heard.heard)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.cli.keygen import command as keygen
+from agent.cli.passwords import ask_password
 from agent.fleet.keys import PASSWORD_VARIABLE, read_secret_key, write_key_pair
 from agent.support.errors import InputError
 from agent.updates.signature import (
@@ -20,6 +21,7 @@ from agent.updates.signature import (
     sign,
     verify,
 )
+from tests.harness.programs import need_program
 
 KEY = parse_public_key("RWSxmpG4aP/RIqp31lXEhwMulydzOHIoE75ghh9sO7ykfuLJf8Uq4JpE")
 SIGNATURE = """untrusted comment: test
@@ -30,7 +32,8 @@ trusted comment: v1
 
 
 def minisign(folder, *arguments, typed=""):
-    subprocess.run(["minisign", *arguments], cwd=folder, input=typed, text=True, check=True)
+    command = [need_program("minisign"), *arguments]
+    subprocess.run(command, cwd=folder, input=typed, text=True, check=True)
 
 
 def no_password():
@@ -82,13 +85,14 @@ def test_we_use_minisigns_keys_and_signatures(tmp_path, password):
         assert verify(b"text", (tmp_path / "doc.minisig").read_text(), [public]) == public
 
 
-def test_keygen_encrypts_by_default_and_never_overwrites(tmp_path):
+def test_keygen_encrypts_by_default_and_never_overwrites(tmp_path, monkeypatch):
     run, secret = CliRunner().invoke, tmp_path / "edgesight.key"
     assert "--no-password" in str(run(keygen, ["-o", tmp_path]).exception)
-    assert run(keygen, ["-o", tmp_path], env={PASSWORD_VARIABLE: "right"}).exit_code == 0
+    assert run(keygen, ["-o", tmp_path], input="right\r\n").exit_code == 0
     assert secret.stat().st_mode & 0o777 == 0o600
     assert "exists" in str(run(keygen, ["-o", tmp_path, "--no-password"]).exception)
-    key = read_secret_key(secret, lambda: "right")
+    monkeypatch.setenv(PASSWORD_VARIABLE, "right")
+    key = read_secret_key(secret, ask_password)
     assert key.public == read_public_key(tmp_path / "edgesight.pub")
     with pytest.raises(InputError, match="wrong password"):
         read_secret_key(secret, lambda: "wrong")
