@@ -1,7 +1,9 @@
 """Finds the model, and the files that go with it, in whatever an exporter produced."""
 
+import contextlib
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -13,6 +15,7 @@ from agent.support.files import sha256_of, write_atomically
 MAX_EXPORT_FILES = 20_000
 MAX_EXPORT_DEPTH = 4
 MAX_SIDE_FILES = 24
+KEPT_EXPORTS = 16  # unpacked zips; another is unpacked again when it is next loaded
 MAX_SIDE_FILE_BYTES = 4 * 2**20
 
 MANIFEST = "cvexport.manifest"
@@ -52,6 +55,7 @@ _PRECISIONS = (
     "_integer_quant_with_int16_act",
     "_full_integer_quant_with_int16_act",
 )
+_MODEL_SUFFIXES = (".tflite", ".lite")
 _COMPILED = "_edgetpu"
 
 
@@ -124,7 +128,7 @@ def _choose_model(files: Collection[PurePosixPath], export: Path) -> PurePosixPa
     models = sorted(
         file
         for file in files
-        if file.suffix.lower() in (".tflite", ".lite")
+        if file.suffix.lower() in _MODEL_SUFFIXES
         and not any(part.startswith((".", "__MACOSX")) for part in file.parts)
     )
     if not models:
@@ -158,7 +162,7 @@ def _walk(folder: Path) -> Iterator[PurePosixPath]:
             if entry.is_dir():
                 below.append(entry)
             else:
-                found |= entry.suffix.lower() == ".tflite"
+                found |= entry.suffix.lower() in _MODEL_SUFFIXES
                 yield PurePosixPath(entry.relative_to(folder))
         if found:
             return
@@ -194,7 +198,8 @@ def _unpack(path: Path, cache_dir: Path) -> Path:
                 member = members[model.parent / name]
                 if member.file_size > limit:
                     raise InputError(
-                        f"{path}: expected at most {limit} bytes in {name!r}, found {member.file_size}"
+                        f"{path}: expected at most {limit} bytes in {name!r}, "
+                        f"found {member.file_size}"
                     )
                 # Only these two methods are unpacked in bounded steps.
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -208,12 +213,21 @@ def _unpack(path: Path, cache_dir: Path) -> Path:
         raise
     except Exception as error:  # zipfile and zlib share no exception type
         raise InputError(f"{path}: expected a readable zip, found: {one_line(error)}") from None
+    _forget_others(folder)
     return folder / model.name
+
+
+def _forget_others(used: Path) -> None:
+    with contextlib.suppress(OSError):  # another process may be tidying too
+        os.utime(used)
+        others = [folder for folder in used.parent.iterdir() if folder != used]
+        others.sort(key=lambda folder: -folder.stat().st_mtime)
+        for folder in others[KEPT_EXPORTS - 1 :]:
+            shutil.rmtree(folder)
 
 
 def _keep(target: Path, content: bytes) -> None:
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, content)
     except OSError as error:
         raise Failure(f"cannot unpack the export: {one_line(error)}") from None

@@ -174,7 +174,8 @@ def _check(evidence: Evidence, feeding: Feeding) -> None:
     if evidence.picture.channels == 1:
         if feeding.color.value != "gray":
             raise InputError(
-                f"preprocess.color: expected gray for a one-channel input, found {feeding.color.value}"
+                "preprocess.color: expected gray for a one-channel input, "
+                f"found {feeding.color.value}"
             )
         if max(len(mean.value), len(std.value)) > 1:
             raise InputError(

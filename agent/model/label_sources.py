@@ -1,5 +1,6 @@
 """Finds a model's labels: in the settings, inside the file, or beside it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from agent.model.bundle import EXPORTER_FILES, LABEL_FILES, MAX_SIDE_FILE_BYTES
@@ -11,6 +12,7 @@ from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
+from agent.tflite.metadata import EDGESIGHT_ENTRY
 
 _LABEL_TYPES = ("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
 
@@ -45,7 +47,8 @@ def _from_settings(evidence: Evidence, labels: str | tuple[str, ...]) -> Value[L
         path = evidence.side_files.get(labels, path)
     if not path.exists():
         raise InputError(
-            f"labels: expected a file, a list or one of {', '.join(BUILT_IN)}; found no file {labels}"
+            f"labels: expected a file, a list or one of {', '.join(BUILT_IN)}; "
+            f"found no file {labels}"
         )
     return Value(_read(path, labels), Origin.SETTING, path.name)
 
@@ -58,9 +61,11 @@ def _from_archive(evidence: Evidence) -> Value[LabelList] | None:
     for name in (*names, *LABEL_FILES):
         if name in evidence.archive and name not in ultralytics.ARCHIVE_NAMES:
             labels = parse_labels(evidence.archive[name], name)
-            if name in names and labels.lines:  # the standard has a name a line, and no numbering
-                labels = LabelList(f"{name} inside the model", labels.lines)
-            return Value(labels, Origin.METADATA, f"{name} inside the model")
+            # The standard has a name a line, yet Teachable Machine's "0 Name" files get packed.
+            literal = EDGESIGHT_ENTRY in metadata.custom or 0 not in (labels.numbered or {})
+            numbered = None if name in names and labels.lines and literal else labels.numbered
+            source = f"{name} inside the model"
+            return Value(replace(labels, source=source, numbered=numbered), Origin.METADATA, source)
     return None
 
 

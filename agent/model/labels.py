@@ -15,6 +15,7 @@ from agent.support.errors import InputError, nearest
 BACKGROUND = "background"
 _BACKGROUND_NAMES = {BACKGROUND, "bg", "dummy", "unlabeled", "unlabelled", PLACEHOLDER}
 _IMAGENET_WITH_BACKGROUND = 1001
+_FEW = 10  # up to here, taking maxima one by one beats sorting
 
 
 class Background(Enum):
@@ -39,9 +40,11 @@ def fit_labels(
         readings = [(filled, ""), (list(labels.lines), "blank lines hold a place")]
     elif len(filled) == count:
         readings.append((filled, "the numbers do not fit, so they are part of the names"))
-    candidates = readings + [
-        changed for names, _ in readings for changed in _conventions(names, count, background)
-    ]
+    changed = [each for names, _ in readings for each in _conventions(names, count, background)]
+    # With no count to go by, a family that has no background class decides for itself.
+    unchecked = count is None and background is Background.NEVER
+    leads = unchecked and readings and any(map(is_background, readings[0][0][:1]))
+    candidates = changed if leads else readings + changed
     if labels.numbered and count and readings and "" in (first := readings[0][0])[1:]:
         candidates.append((first + [""] * (count - len(first)), "the last classes have no name"))
     for names, note in candidates:
@@ -131,7 +134,8 @@ class LabelledAxis:
         axis = class_axis(shape, axis)
         if shape[axis] != len(labels):
             raise InputError(
-                f"expected {shape[axis]} labels for axis {axis} of {list(shape)}, found {len(labels)}"
+                f"expected {shape[axis]} labels for axis {axis} of {list(shape)}, "
+                f"found {len(labels)}"
             )
         return cls(tuple(labels), axis)
 
@@ -164,6 +168,3 @@ class LabelledAxis:
                 pool[order[-1]] = -np.inf
         indices = order if among is None else among[order].tolist()
         return [(index, self.labels[index], values.item(index)) for index in indices]
-
-
-_FEW = 10  # up to here, taking maxima one by one beats sorting

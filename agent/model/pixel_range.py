@@ -35,6 +35,8 @@ def infer_pixels(evidence: Evidence) -> Value[Pixels]:
     """For an input of real numbers."""
     if found := _from_first_steps(evidence):
         return found
+    if "rescaling" in evidence.tensor_names:
+        return Value(RAW, Origin.GUESS, "a Keras Rescaling layer seems folded into the weights")
     if evidence.picture.data_format.value == "channels_first" and evidence.picture.channels == 3:
         return Value(IMAGENET, Origin.GUESS, "usual for PyTorch, where channels come first")
     if backbone := _SYMMETRIC_BACKBONES.search(evidence.tensor_names):
@@ -57,9 +59,8 @@ def _from_first_steps(evidence: Evidence) -> Value[Pixels] | None:
         if step.name == "QUANTIZE" and (
             pixels := calibrated_pixels(tensor_spec(graph.tensors[tensor]))
         ):
-            return Value(
-                pixels, Origin.GRAPH, "the graph first quantises its input over this range"
-            )
+            # Converters are often calibrated on pictures that training would have scaled.
+            return Value(pixels, Origin.GUESS, "the graph quantises its input over this range")
     return None
 
 

@@ -47,8 +47,8 @@ def refuse_unusable(graph: Graph, metadata: Metadata) -> None:
         refuse("an audio model")
     if flex := sorted(name for name in names if name.startswith("Flex")):
         refuse(
-            f"a model with Flex operators ({one_line(', '.join(flex), 120)}), needing TensorFlow itself",
-            "convert it with TFLITE_BUILTINS only",
+            f"a model with Flex operators ({one_line(', '.join(flex), 120)})",
+            "they need TensorFlow itself, so convert it with TFLITE_BUILTINS only",
         )
     if len(inputs) != 1:
         raise InputError(f"expected one input, a picture; found {len(inputs)} inputs")
@@ -85,7 +85,8 @@ def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, 
         )
     if not (1 <= min(size) <= max(size) <= MAX_INPUT_SIDE and 1 <= batch <= MAX_BATCH):
         raise InputError(
-            f"expected an input of at most {MAX_BATCH} pictures with sides up to {MAX_INPUT_SIDE}, found {spec}"
+            f"expected an input of at most {MAX_BATCH} pictures "
+            f"with sides up to {MAX_INPUT_SIDE}, found {spec}"
         )
     return (
         (replace(spec, shape=tuple(shape)) if len(shape) == len(spec.shape) else spec),

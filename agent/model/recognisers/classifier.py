@@ -4,6 +4,7 @@ import math
 
 from agent.model.labels import Background, class_axis
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
+from agent.model.recognisers.ultralytics import is_detector
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError
 
@@ -18,7 +19,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     output = evidence.outputs[0]
     shape = output.shape or (1,)
     classes = math.prod(shape)
-    if max(shape) != classes:
+    if max(shape) != classes or (is_detector(evidence) and not evidence.forced):
         return None
     if shape[class_axis(shape, evidence.settings.label_axis)] != classes:
         raise InputError(
@@ -41,12 +42,9 @@ def recognise(evidence: Evidence) -> Reading | None:
     regression = evidence.settings.activation == "none" and activation.value != "none"
     binary = classes == 1 and evidence.label_count != 1 and not regression
     why = "one score is the chance of the second class; the first gets the rest"
+    kind = "multi-label classifier" if last == "LOGISTIC" else "classifier"
     return Reading(
-        "binary classifier"
-        if binary
-        else "multi-label classifier"
-        if last == "LOGISTIC"
-        else "classifier",
+        "binary classifier" if binary else kind,
         "classification",
         evidence.because("classifier", f"one vector of {classes}"),
         2 if binary else classes,

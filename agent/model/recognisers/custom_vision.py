@@ -6,6 +6,7 @@ from typing import Any
 
 from agent.model.bundle import MANIFEST, PROPERTIES
 from agent.model.label_files import parse_json
+from agent.model.labels import Background
 from agent.model.presets import CUSTOM_VISION_MEAN, RAW, RAW_BGR
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
@@ -47,8 +48,8 @@ def with_conventions(evidence: Evidence, reading: Reading) -> Reading | None:
     family = "Custom Vision classifier"
     if "data_bn" in evidence.tensor_names or "batchnorm1" in evidence.tensor_names:
         pixels = Value(RAW_BGR, Origin.GRAPH, "the graph subtracts the mean itself (data_bn)")
-    elif evidence.picture.width == _OLD_SIDE or evidence.outputs[0].name == "loss":
-        why = "an older export of the General or Landmark domain; for Retail, set preprocess.preset: custom_vision_retail"
+    elif evidence.picture.width == _OLD_SIDE or evidence.outputs[0].name.startswith("loss"):
+        why = "an older General or Landmark export; Retail needs the preset custom_vision_retail"
         pixels, family = Value(CUSTOM_VISION_MEAN, Origin.GUESS, why), f"{family}, older"
     else:
         pixels = Value(replace(RAW, color="rgb"), origin, f"{_WHY} for [S1], which has no data_bn")
@@ -77,6 +78,7 @@ def recognise_s1(evidence: Evidence) -> Reading | None:
         "detection",
         evidence.because("custom_vision_s1", "the outputs are named detected_*"),
         None,
+        Background.MAYBE,
         pixels=Value(RAW, Origin.GRAPH, _WHY),
         color=Value("rgb", Origin.GRAPH, _WHY),
         fit=Value("stretch", Origin.GRAPH, _WHY),

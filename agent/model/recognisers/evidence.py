@@ -1,7 +1,7 @@
 """Everything that is known about a model file, and what a recogniser makes of it."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,11 +14,16 @@ from agent.model.presets import Pixels
 from agent.model.spec import Origin, Picture, TensorSpec, Value
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
-from agent.tflite.graph import EDGETPU_OPERATOR, Graph, Operator
+from agent.tflite.graph import EDGETPU_OPERATOR, Graph, Operator, Quantization
 from agent.tflite.metadata import Metadata, TensorMetadata
 
 # These change how values are stored or arranged, and not what they mean.
 TRANSPARENT = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "TRANSPOSE"}
+# Probabilities are still probabilities after these.
+_KEEPING_RANGE = TRANSPARENT | {
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "STRIDED_SLICE", "CONCATENATION"),
+    *("MEAN", "REDUCE_MAX", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
+}
 _LONGEST_CHAIN = 32
 
 
@@ -62,11 +67,11 @@ class Evidence:
         path = self.side_files.get(name)
         return read_bounded(path, MAX_SIDE_FILE_BYTES) if path else None
 
-    def source(self, tensor: int) -> tuple[int, Operator | None]:
+    def source(self, tensor: int, past: Set[str] = TRANSPARENT) -> tuple[int, Operator | None]:
         """The last tensor that was really computed on the way to this one, and its operator."""
         operator = self.graph.producer(tensor)
         for _ in range(_LONGEST_CHAIN):
-            if operator is None or operator.name not in TRANSPARENT or not operator.inputs:
+            if operator is None or operator.name not in past or not operator.inputs:
                 break
             tensor = operator.inputs[0]
             operator = self.graph.producer(tensor)
@@ -76,23 +81,28 @@ class Evidence:
         operator = self.source(self.graph.outputs[position])[1]
         return operator.name if operator else "no operator"
 
+    def computed_quantization(self) -> Quantization | None:
+        """That of the first output before any final conversion, such as one to float."""
+        output = self.graph.outputs[0]
+        tensors = self.graph.tensors
+        return tensors[self.source(output)[0]].quantization or tensors[output].quantization
+
     def activation(self, otherwise: str) -> Value[str]:
         """What turns the first output into probabilities: nothing, or `otherwise` as a guess."""
         last = self.last_operator()
-        if last in ("SOFTMAX", "LOGISTIC"):
-            return Value("none", Origin.GRAPH, f"the graph ends in {last}")
+        scoring = self.source(self.graph.outputs[0], _KEEPING_RANGE)[1]
+        if scoring and scoring.name in ("SOFTMAX", "LOGISTIC"):
+            return Value("none", Origin.GRAPH, f"the graph ends in {scoring.name}")
         if last == "LOG_SOFTMAX":
             return Value("softmax", Origin.GRAPH, "the graph ends in LOG_SOFTMAX")
         if last == "DIV":
             return Value("none", Origin.GUESS, "the graph ends in a division, as a softmax does")
-        stored = self.graph.tensors[self.source(self.graph.outputs[0])[0]].quantization
-        if (
-            stored
-            and stored.zero_point[:1] in ((0,), (-128,))
-            and 255 <= round(1 / (stored.scale[0] or 1)) <= 256
-        ):
+        stored = self.computed_quantization()
+        if stored and stored.zero_point[0] in (0, -128) and 0.0039 < stored.scale[0] < 0.00393:
             return Value("none", Origin.GRAPH, "the output is quantised from 0 to 1")
         stated = self.output_metadata(0)
+        if stated.calibration:
+            return Value("none", Origin.METADATA, "score calibration takes the output as it is")
         if (stated.minimum, stated.maximum) == ((0,), (1,)) and last == EDGETPU_OPERATOR:
             return Value("none", Origin.METADATA, "the output runs from 0 to 1")
         return Value(otherwise, Origin.GUESS, f"the graph ends in {last}, which suggests logits")

@@ -8,6 +8,7 @@ from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 
 _EDGE_IMPULSE_INPUT = re.compile(r"serving_default_x:0|x_input(_int8)?")
+_NUMBERED_LINE = re.compile(rb"\W*\d+\s+\S")
 
 
 def is_edge_impulse(evidence: Evidence) -> bool:
@@ -32,6 +33,16 @@ def edge_impulse(evidence: Evidence, reading: Reading) -> Reading | None:
     )
 
 
+def _has_numbered_labels(evidence: Evidence) -> bool:
+    """The export's own file counts even when a setting renames the classes."""
+    labels = evidence.labels.value if evidence.labels else None
+    own = (evidence.side_file("labels.txt") or b"").split(b"\n")
+    filled = [line for line in own if line.strip()]
+    return bool(labels and labels.numbered and labels.lines) or (
+        bool(filled) and all(_NUMBERED_LINE.match(line) for line in filled)
+    )
+
+
 def teachable_machine(evidence: Evidence, reading: Reading) -> Reading | None:
     """Other Keras models have similar names, so the label file's form is needed too."""
     name, picture = evidence.input.name, evidence.picture
@@ -44,15 +55,8 @@ def teachable_machine(evidence: Evidence, reading: Reading) -> Reading | None:
         and evidence.last_operator() != "LOGISTIC"
     ):
         return None
-    lines = (evidence.side_file("labels.txt") or b"").splitlines()
-    numbered = any(lines) and all(re.match(rb"\W*\d+\s+\S", line) for line in lines if line.strip())
-    if numbered or (
-        evidence.labels and evidence.labels.value.numbered and evidence.labels.value.lines
-    ):
-        origin, why = (
-            Origin.SIDE_FILE,
-            "Teachable Machine convention, known from the input's name and the numbered labels",
-        )
+    if _has_numbered_labels(evidence):
+        origin, why = Origin.SIDE_FILE, "Teachable Machine convention, known from its labels' form"
     elif "dense_dense" in evidence.tensor_names:  # TensorFlow.js names its layers so
         origin, why = Origin.GRAPH, "Teachable Machine convention, known from the layers' names"
     else:

@@ -9,6 +9,7 @@ from agent.support.errors import InputError
 
 _FOMO_STRIDE = 8
 _COARSEST_SEGMENTATION = 16
+_CELLS = {"scores": "class scores", "indices": "class indices", "foreground": "one score"}
 
 
 def _stride(evidence: Evidence, grid: Shape) -> float | None:
@@ -51,7 +52,7 @@ def recognise_segmentation(evidence: Evidence) -> Reading | None:
     stride = _stride(evidence, grid)
     if min(grid) < 2 or not (evidence.forced or (stride and stride <= _COARSEST_SEGMENTATION)):
         return None
-    classes: int | None = shape[axis.real] if axis else 1
+    classes: int | None = shape[axis] if axis else 1
     output, activation = evidence.outputs[0], evidence.activation("softmax")
     details: dict[str, Value[object]] = {}
     if classes != 1:
@@ -72,10 +73,7 @@ def recognise_segmentation(evidence: Evidence) -> Reading | None:
     return Reading(
         "semantic segmentation",
         "segmentation",
-        evidence.because(
-            "segmentation",
-            f"class {form} on a {grid[1]}×{grid[0]} grid".replace("class foreground", "one score"),
-        ),
+        evidence.because("segmentation", f"{_CELLS[form]} on a {grid[1]}×{grid[0]} grid"),
         classes,
         Background.FIRST,
         pixels=deeplab if evidence.picture.width % 16 == 1 else None,

@@ -25,7 +25,8 @@ def recognise(evidence: Evidence) -> Reading | None:
     fitting = [i for i, shape in enumerate(shapes) if shape[2] == max(detector.num_coords, 4)]
     if not fitting:
         return None
-    boxes = max(fitting, key=lambda i: evidence.output_metadata(i).name == "location")
+    unscored = [i for i in fitting if evidence.last_operator(i) != "LOGISTIC"] or fitting
+    boxes = max(unscored, key=lambda i: evidence.output_metadata(i).name == "location")
     classes = shapes[1 - boxes][2]
     lines = evidence.labels.value.lines if evidence.labels else ()
     skipped = classes > 1 and (

@@ -17,6 +17,8 @@ _NAMES = {
     "scores": ("score", "detection_scores"),
     "count": ("number of detections", "num_detections"),
 }
+# TF2 numbers the outputs backwards, whatever order it lists them in.
+_NUMBERED = {role: (f"StatefulPartitionedCall:{3 - n}",) for n, role in enumerate(_ROLES)}
 _Y_FIRST = (1, 0, 3, 2)
 _BOX_TYPES = {"UPPER_LEFT": "upper left", "CENTER": "centre"}
 _WHY = "Object Detection API convention"
@@ -60,8 +62,12 @@ def _trace(evidence: Evidence, operator: Operator) -> Value[dict[str, int]] | No
 def _by_name(evidence: Evidence) -> Value[dict[str, int]] | None:
     stated = [evidence.output_metadata(position).name for position in range(len(evidence.outputs))]
     own = [output.name.partition(":")[0] for output in evidence.outputs]
-    for names, origin in ((stated, Origin.METADATA), (own, Origin.GRAPH)):
-        roles = {role: i for role in _ROLES for i, name in enumerate(names) if name in _NAMES[role]}
+    for names, known, origin in (
+        (stated, _NAMES, Origin.METADATA),
+        (own, _NAMES, Origin.GRAPH),
+        ([output.name for output in evidence.outputs], _NUMBERED, Origin.GRAPH),
+    ):
+        roles = {role: i for role in _ROLES for i, name in enumerate(names) if name in known[role]}
         if _fits(evidence, roles):
             return Value(roles, origin, "the outputs' names")
     return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from agent.model.bundle import ULTRALYTICS_METADATA
 from agent.model.label_files import LabelList, labels_from_data, parse_json, parse_yaml
+from agent.model.labels import Background
 from agent.model.presets import UNIT
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
 from agent.model.spec import Origin, Value
@@ -14,9 +15,16 @@ from agent.support.errors import InputError
 from agent.support.files import decode_text
 
 MAX_LITERAL_CHARACTERS = 512 * 1024
-ARCHIVE_NAMES = ("metadata.json", "temp_meta.txt", "meta.txt")
+ARCHIVE_NAMES = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
 
-_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+_STRIDES = (8, 16, 32)
+_RARE_STRIDES = ((8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # P6, P2 and tiny heads
+_USUAL_FINAL_DETECTIONS = 300
+_FAMILIES = {
+    "yolo": "Ultralytics YOLO v8, 11 or 26",
+    "yolov5": "Ultralytics YOLOv5",
+    "yolo_end2end": "Ultralytics YOLO, end to end",
+}
 _UNSUPPORTED_TASKS = {
     "segment": "a YOLO instance segmentation (mask) model",
     "pose": "a YOLO pose model",
@@ -65,6 +73,11 @@ def recorded_labels(evidence: Evidence) -> Value[LabelList] | None:
     return Value(labels_from_data(notes.value["names"], notes.reason), notes.origin, notes.reason)
 
 
+def is_detector(evidence: Evidence) -> bool:
+    notes = export_notes(evidence)
+    return notes is not None and notes.value.get("task") == "detect"
+
+
 def refuse_other_tasks(evidence: Evidence) -> None:
     """No setting makes these readable."""
     notes = export_notes(evidence)
@@ -83,6 +96,8 @@ def refuse_other_tasks(evidence: Evidence) -> None:
 def with_conventions(evidence: Evidence, reading: Reading) -> Reading | None:
     """An Ultralytics classifier or semantic segmenter."""
     notes = export_notes(evidence)
+    if notes is None and "ultralytics." in evidence.tensor_names:
+        notes = Value({}, Origin.GRAPH, "the layers' names")
     if notes is None:
         return None
     why = f"Ultralytics convention, known from {notes.reason}"
@@ -113,21 +128,20 @@ def recognise(evidence: Evidence) -> Reading | None:
         return None
     if decoder.value == "yolo" and not evidence.forced:
         _refuse_extra_values(evidence, values)
-    if (step := evidence.outputs[0].scale) > _COARSEST_SCORE_STEP:
+    computed = evidence.computed_quantization()
+    step = max(evidence.outputs[0].scale, computed.scale[0] if computed else 0)
+    if step > _COARSEST_SCORE_STEP:
         evidence.warnings.append(
             f"scores have collapsed: they share one quantisation step of {step:.3g} with larger "
-            "values, so most are 0; export with normalised boxes or a float output"
+            "values, so most are 0; export with normalised boxes, or without full quantisation"
         )
     why = "Ultralytics convention"
     return Reading(
-        {
-            "yolo": "Ultralytics YOLO v8, 11 or 26",
-            "yolov5": "Ultralytics YOLOv5",
-            "yolo_end2end": "Ultralytics YOLO, end to end",
-        }[decoder.value],
+        _FAMILIES[decoder.value],
         "detection",
         decoder,
         classes,
+        Background.NEVER if classes else Background.MAYBE,
         pixels=Value(UNIT, Origin.GRAPH, why),
         color=Value("rgb", Origin.GRAPH, why),
         fit=Value("letterbox", Origin.GRAPH, why),
@@ -141,43 +155,47 @@ def recognise(evidence: Evidence) -> Reading | None:
     )
 
 
-def _cell_counts(evidence: Evidence) -> set[int]:
+def _cells(evidence: Evidence, strides: tuple[int, ...]) -> int:
     width, height = evidence.picture.width, evidence.picture.height
-    return {
-        sum(math.ceil(width / stride) * math.ceil(height / stride) for stride in strides)
-        for strides in _STRIDES
-    }
+    return sum(math.ceil(width / stride) * math.ceil(height / stride) for stride in strides)
+
+
+def _raw_form(evidence: Evidence, cells: int) -> tuple[Value[str], bool] | None:
+    _, first, second = evidence.outputs[0].shape
+    if 3 * cells in (first, second):
+        why = f"{3 * cells} candidates, three for each grid cell"
+        return Value("yolov5", Origin.GRAPH, why), first != 3 * cells
+    if second == cells or (first == cells and evidence.label_count == second - 4):
+        why = f"{cells} candidates, one for each grid cell"
+        return Value("yolo", Origin.GRAPH, why), second == cells
+    if first == cells and first > _MOST_FINAL_DETECTIONS:
+        refuse(
+            f"a detector with one row for each grid cell, {evidence.outputs[0]}, "
+            "as YOLOX and YOLOv6 have",
+            "if its boxes are already decoded, set `decoder` to yolov5 (with objectness) or yolo",
+        )
+    return None
 
 
 def _form(evidence: Evidence) -> tuple[Value[str], bool] | None:
     """The decoder, and whether candidates run along the last axis."""
     _, first, second = evidence.outputs[0].shape
-    cells, notes = _cell_counts(evidence), export_notes(evidence)
+    notes = export_notes(evidence)
     recorded = notes.value if notes else {}
     arguments = recorded.get("args")
     flags = (recorded.get("end2end"), arguments.get("nms") if isinstance(arguments, dict) else None)
     if notes and second == 6 and any(flag in (True, "true") for flag in flags):
         return Value("yolo_end2end", notes.origin, f"{notes.reason} says so"), False
-    for count, columns in ((second, True), (first, False)):
-        if count in cells and (columns or evidence.label_count == second - 4):
-            return Value(
-                "yolo", Origin.GRAPH, f"{count} candidates, one for each grid cell"
-            ), columns
-        if count % 3 == 0 and count // 3 in cells:
-            return Value(
-                "yolov5", Origin.GRAPH, f"{count} candidates, three for each cell"
-            ), columns
-    if first in cells and first > _MOST_FINAL_DETECTIONS:
-        refuse(
-            f"a detector with one row for each grid cell, {evidence.outputs[0]}, as YOLOX and YOLOv6 have",
-            "if its boxes are already decoded, set `decoder` to yolov5 (with objectness) or yolo",
-        )
+    usual = first == _USUAL_FINAL_DETECTIONS
+    for strides in (_STRIDES, *(() if usual and second == 6 else _RARE_STRIDES)):
+        if form := _raw_form(evidence, _cells(evidence, strides)):
+            return form
     if first <= _MOST_FINAL_DETECTIONS:
         if second == 6:
-            origin = Origin.GRAPH if notes or first == 300 else Origin.GUESS
+            origin = Origin.GRAPH if notes or usual else Origin.GUESS
             return Value("yolo_end2end", origin, f"{first} rows of box, score and class"), False
         extra = {1: "obb", _MASK_COEFFICIENTS: "segment", _HUMAN_KEYPOINT_VALUES: "pose"}
-        if first == 300 and second - 6 in extra:
+        if usual and second - 6 in extra:
             refuse(_UNSUPPORTED_TASKS[extra[second - 6]], _DETECT_INSTEAD)
     if notes and evidence.label_count == first - 4:
         return Value(
@@ -192,10 +210,8 @@ def _forced_form(evidence: Evidence) -> tuple[Value[str], bool]:
     if decoder.value == "yolo_end2end":
         return decoder, second != 6
     values = (evidence.label_count or 0) + (4 if decoder.value == "yolo" else 5)
-    return decoder, first == values if evidence.labels and values in (
-        first,
-        second,
-    ) else first < second
+    labels_tell = evidence.labels and values in (first, second)
+    return decoder, first == values if labels_tell else first < second
 
 
 def _refuse_extra_values(evidence: Evidence, values: int) -> None:
