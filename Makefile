@@ -34,7 +34,8 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test-slow: $(VENV)/has-test $(VENV)/has-demo .venv-mediapipe/ready
+test-slow: $(VENV)/has-test $(VENV)/has-demo .venv-mediapipe/ready .venv-node-red/ready
+	PATH="$(CURDIR)/.venv-node-red/node_modules/.bin:$$PATH" \
 	EDGESIGHT_MEDIAPIPE_PYTHON=$(CURDIR)/.venv-mediapipe/bin/python \
 	$(BIN)/python $(PYTEST) -m slow $(ARGS)
 
@@ -47,11 +48,23 @@ test-homeassistant: $(VENV)/has-test .venv-homeassistant/ready
 
 test-arm: $(VENV)/has-test
 	PYTHON=$(BIN)/python tests/arm/make-root.sh $(EDGESIGHT_ARM)
-	$(EDGESIGHT_ARM)/venv/bin/python -m pytest -m arm -n 2 tests/arm
+	$(EDGESIGHT_ARM)/venv/bin/python -m pytest -m arm -n 2 tests/arm $(ARGS)
 
 test-python313:
 	$(MAKE) PYTHON=$(PYTHON_313) VENV=.venv-313 .venv-313/has-test
 	.venv-313/bin/python $(PYTEST)
+
+test-newcomer: $(VENV)/has-test
+	$(BIN)/pytest -m newcomer tests/newcomer $(ARGS)
+
+soak: $(VENV)/has-test
+	$(BIN)/pytest -m soak tests/soak -s $(ARGS)
+
+fuzz: $(VENV)/has-test $(VENV)/has-fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+limits: $(VENV)/has-test
+	$(BIN)/pytest -m limits tests/limits $(ARGS)
 
 bench: $(VENV)/has-test $(VENV)/has-bench .venv-tflite/ready .venv-mediapipe/ready
 	$(BIN)/python -m benchmarks.throughput --chart docs/throughput.png
@@ -80,6 +93,10 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	touch $@
 
 .venv-homeassistant/ready: tests/home/requirements.txt
-	$(HOMEASSISTANT_PYTHON) -m venv $(@D)
+	tests/home/make-venv.sh $(HOMEASSISTANT_PYTHON) $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+.venv-node-red/ready:
+	npm install --silent --prefix $(@D) node-red@4
 	touch $@

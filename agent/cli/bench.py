@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from agent.cli.downloading import fetch_with_progress
+from agent.cli.infer_loading import load_safely
 from agent.cli.options import (
     FILE,
     inference_options,
@@ -42,14 +42,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Time a model's stages on this device, on the first frame of MEDIA or on 720p noise."""
-    settings, inference = (
-        model_settings(model, assignments),
-        inference_settings(runtime, threads, tune),
-    )
+    settings = model_settings(model, assignments)
+    inference = inference_settings(runtime, threads, tune)
     noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     image = next(iter(iter_media([media])))[3] if media else noise
-    fetch_with_progress(settings)
-    loaded = load_model(settings, inference, cache_dir())
+    loaded = load_safely(settings, inference)
     loaded.warm_up()
     end = time.monotonic() + seconds
     frames, stages = time_stages(

@@ -4,10 +4,14 @@ from pathlib import Path
 
 import click
 
+from agent.cli.columns import printable
 from agent.cli.options import config_option
 from agent.config.loading import load_config
 from agent.config.settings import Settings
+from agent.config.web import WebSettings
+from agent.daemon.web.access import read_token
 from agent.link.client import broker_name, make_client
+from agent.model.catalog import CATALOG
 from agent.model.describe import describe
 from agent.model.loading import resolve_bundle
 from agent.model.runtime import resolve_runtime
@@ -28,6 +32,8 @@ def command(config: Path) -> None:
         resolve_runtime(settings.inference.runtime)
         for key in settings.updates.trusted_keys:
             read_public_key(Path(key))
+        if isinstance(settings.web, WebSettings):
+            read_token(settings.web)
         models = [_describe_model(name, settings) for name in settings.models]
     except EdgesightError as error:
         raise InputError(f"{config}: {error}") from None
@@ -42,19 +48,15 @@ def command(config: Path) -> None:
 
 def _describe_model(name: str, settings: Settings) -> str:
     model = settings.models[name]
-    if model.catalog:
-        from agent.model.catalog import CATALOG
-
-        if model.catalog.casefold() not in CATALOG:
-            raise InputError(
-                f"models.{name}.catalog: expected one of {', '.join(CATALOG)}, "
-                f"found {model.catalog!r}"
-            )
+    if model.catalog and model.catalog.casefold() not in CATALOG:
+        raise InputError(
+            f"models.{name}.catalog: expected one of {', '.join(CATALOG)}, found {model.catalog!r}"
+        )
     if not model.path:
         return f"model {name}: {model.catalog or redact(model.url or '')}, fetched at first use"
     try:
         spec = describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
     except EdgesightError as error:
         raise InputError(f"models.{name}: {error}") from None
-    notes = "".join(f"\n    note: {warning}" for warning in spec.warnings)
+    notes = "".join(f"\n    note: {printable(warning)}" for warning in spec.warnings)
     return f"model {name}: {spec.task}, {len(spec.reportable_labels)} labels{notes}"

@@ -13,6 +13,7 @@ from agent.config.camera import CameraSettings
 from agent.config.typed import to_typed
 from agent.demo.samples import link_samples
 from agent.demo.stage import run_demo
+from agent.link.link import Message
 
 
 @click.command("demo")
@@ -32,4 +33,17 @@ def command(model: str, source: str | None, count: int | None) -> None:
         # Files repeat only to reach a count, so that the demo comes to an end by itself.
         camera = to_typed({"source": source, "loop": count is not None}, CameraSettings)
         sections = {"models": {"default": settings}, "cameras": {"front": camera}}
-        asyncio.run(run_demo(folder, sections, count, lambda m: click.echo(describe_message(m))))
+        asyncio.run(run_demo(folder, sections, count, _Printer()))
+
+
+class _Printer:
+    """Leaves out a message that reads the same as its topic's last."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, str] = {}
+
+    def __call__(self, message: Message) -> None:
+        line = describe_message(message)
+        if line != self._last.get(message.topic):
+            click.echo(line)
+        self._last[message.topic] = line

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from agent.cli.columns import printable
 from agent.link.link import Message
 from agent.messages.payloads import Event, Finding, Result, State, Summary
 from agent.support.errors import one_line
@@ -70,6 +71,4 @@ def _body(message: Message) -> str:
 
 
 def describe_message(message: Message) -> str:
-    line = f"{message.topic:<36} {one_line(_body(message), MAX_LINE_CHARACTERS)}"
-    # Anyone on the broker may have written this, so it must not drive the terminal.
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return printable(f"{message.topic:<36} {one_line(_body(message), MAX_LINE_CHARACTERS)}")

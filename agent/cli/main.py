@@ -7,6 +7,7 @@ import sys
 import click
 
 from agent import __version__
+from agent.cli.columns import printable
 from agent.support.errors import EdgesightError, one_line
 from agent.support.logs import start_logging
 from agent.support.redact import redact
@@ -43,5 +44,5 @@ def main() -> None:
     try:
         edgesight(prog_name="edgesight")
     except (EdgesightError, OSError) as error:
-        click.echo(f"error: {one_line(redact(one_line(error, 2000)), 2000)}", err=True)
+        click.echo(f"error: {printable(redact(one_line(error, 2000)))}", err=True)
         sys.exit(getattr(error, "exit_status", 1))

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from agent.config.settings import Settings
 from agent.daemon.worker_process import WorkerProcess
+from agent.messages.payloads import Result
 from agent.messages.worker import (
     Answer,
     Configure,
@@ -83,6 +84,7 @@ class WorkerHost:
         self._paused: list[str] = []
         self._ended: list[str] = []
         self._positions: dict[str, int] = {}
+        self._latest: dict[str, Result] = {}
         self._next_track = 1
         self._tpu_after = 0.0
         self._failed_at = -math.inf
@@ -178,7 +180,8 @@ class WorkerHost:
     async def _request(self, question: Callable[[int], ToWorker]) -> Answer:
         assert self._process
         request = next(self._requests)
-        answered = self._waiting[request] = asyncio.get_running_loop().create_future()
+        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting[request] = answered
         self._process.send(question(request))
         try:
             return await answered
@@ -232,6 +235,9 @@ class WorkerHost:
 
     def _received(self, message: FromWorker) -> None:
         if isinstance(message, Answer):
+            if message.result and message.result.seq is not None:
+                # Its published copy came just before, and has been numbered.
+                message.result = self._latest[message.result.camera]
             self._answered(message)
             return
         if isinstance(message, Observed):
@@ -250,6 +256,7 @@ class WorkerHost:
     def _remember(self, observed: Observed) -> None:
         """What the next worker needs so that no file replays and no track id returns."""
         if observed.result:
+            self._latest[observed.camera] = observed.result
             self._positions[observed.camera] = observed.result.frame + 1
             for finding in observed.result.results:
                 self._next_track = max(self._next_track, (finding.track or 0) + 1)

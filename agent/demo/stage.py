@@ -57,7 +57,8 @@ async def run_demo(
     link = Link(mqtt)
     with _running("agent.demo.broker", str(mqtt.port)) as broker:
         await _connect(link, broker)
-        await link.subscribe(TOPICS.everything, heard.put_nowait)
+        for topic in (TOPICS.status, TOPICS.state, TOPICS.below("camera/#")):
+            await link.subscribe(topic, heard.put_nowait)
         limit = ("--count", str(count)) if count else ()
         with _running("agent", "run", "-c", str(config), *limit) as daemon:
             await _relay(heard, daemon, show)
@@ -95,6 +96,6 @@ async def _relay(
 
 def _give_up_on_faults(state: State) -> None:
     """The daemon would keep trying for ever, which helps nobody who has mistyped a path."""
-    parts = (*state.cameras.values(), *state.models.values())
-    if any(part.state == "failed" for part in parts):
+    cameras = [camera.state for camera in state.cameras.values()]
+    if "failed" in (*cameras, *(model.state for model in state.models.values())):
         raise Failure("; ".join(state.problems))

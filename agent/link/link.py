@@ -139,7 +139,7 @@ class Link:
 
     def unsubscribe(self, topic: str) -> None:
         if self._subscriptions.pop(topic, None):
-            del self._matcher[topic]
+            del self._matcher[topic]  # type: ignore[no-untyped-call]
             if self._connection:
                 self._connection.unsubscribe(topic)
 

@@ -58,7 +58,8 @@ class Header(Payload, kw_only=True):
     device: str
     camera: str
     boot: str
-    seq: int = 0
+    #: None only in the reply to a trigger whose result `publish` holds back.
+    seq: int | None = 0
     frame: int
     time: str
     uptime_ms: int

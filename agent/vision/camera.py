@@ -59,6 +59,10 @@ class Camera:
             return None
         return least_source_size(route.settings, route.model.preprocessors[0].least_size)
 
+    @property
+    def picture_problem(self) -> str | None:
+        return self._narrator.pictures.problem if self._narrator else None
+
     def wants(self, clock: float, every_frame: bool) -> bool:
         """Asked for each frame that the source grabs, before it is decoded."""
         route = self.lane.route
@@ -67,7 +71,9 @@ class Camera:
         elif route.settings.trigger == "command":
             self._is_due = bool(route.slot.probation) and self._comes_due(clock, PROBATION_FPS)
         else:
-            self._is_due = every_frame or self._comes_due(clock, route.settings.max_fps)
+            due = every_frame or self._comes_due(clock, route.settings.max_fps)
+            # A frame that still waits for an interpreter gives way to this newer one.
+            self._is_due = due or bool(self.lane.waiting)
         return self._is_due or bool(self._requests)
 
     def _comes_due(self, clock: float, rate: float) -> bool:

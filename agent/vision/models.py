@@ -104,13 +104,17 @@ class ModelPool:
             self._newcomer = None
         self._versions = {**self._versions, model.runtime: runtime_version(model.runtime)}
         log.info("model %s: %s", slot.name, model)
+        for warning in model.spec.warnings:
+            log.warning("model %s: %s", slot.name, warning)
 
     @staticmethod
     def _probation(slot: Slot, before: Slot | None, changed: bool) -> Probation:
         if before and before.probation and not changed:
             return before.probation
         # Behind a push that is superseded on probation stands the last good model.
-        old = before and (before.probation.forerunner if before.probation else before.model)
+        old = None
+        if before:
+            old = before.probation.forerunner if before.probation else before.model
         on_cpu = all(model and model.accelerator == "cpu" for model in (old, slot.model))
         return Probation(old if on_cpu and changed else None)
 

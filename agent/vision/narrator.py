@@ -12,7 +12,8 @@ from agent.model.decoders.result import Decoded
 from agent.vision.dispatch import Route
 from agent.vision.frames import Frame
 from agent.vision.pictures import Pictures
-from agent.vision.scene import Happening, Scene, SceneView
+from agent.vision.happenings import Happening
+from agent.vision.scene import Scene, SceneView
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Narrator:
         self._context = context
         self._route = route
         self._scene = self._new_scene()
-        self._pictures = Pictures(camera, route.settings, context.state_dir)
+        self.pictures = Pictures(camera, route.settings, context.state_dir)
         self._summarised: tuple[bool, SceneView] | None = None
         self._published = _outline(self._scene.view())
         #: The latest inference.
@@ -60,22 +61,25 @@ class Narrator:
         elif route.settings != before.settings:
             self._tell_now(self._scene.configure(route.settings))
         if route.settings != before.settings:
-            self._pictures = Pictures(self._camera, route.settings, self._context.state_dir)
+            self.pictures = Pictures(self._camera, route.settings, self._context.state_dir)
 
     def inferred(self, frame: Frame, decoded: Decoded) -> Result:
         self.latest = frame, decoded
-        happenings = self._scene.observe(decoded.findings, frame.size, frame.clock)
+        threshold = self._route.model.spec.threshold.value
+        happenings = self._scene.observe(decoded.findings, frame.size, frame.clock, threshold)
         header = self._header(frame)
         result = Result(**header, results=decoded.findings)
         events = [Event(**header, **happening) for happening in happenings]
         view, publish = self._scene.view(), self._route.settings.publish
         wanted = publish == "all" or (publish == "changes" and _outline(view) != self._published)
-        if wanted and publish == "changes":
+        if not wanted:
+            result.seq = None
+        elif publish == "changes":
             self._published = _outline(view)
         observed = Observed(
             camera=self._camera,
             result=result if wanted else None,
-            snapshot=self._pictures.attach(frame, decoded, events),
+            snapshot=self.pictures.attach(frame, decoded, events),
             events=events,
             summary=self._summary(True, view, header["time"]),
         )
@@ -85,8 +89,7 @@ class Narrator:
 
     def skipped(self, frame: Frame) -> None:
         """The motion gate found nothing new in this frame."""
-        if happenings := self._scene.still(frame.clock):
-            self._tell(frame, happenings)
+        self._scene.still(frame.clock)
 
     def set_available(self, available: bool, reason: str = "") -> None:
         """Without frames nothing is known to be present, so open tracks end."""
@@ -103,12 +106,9 @@ class Narrator:
     def _tell_now(self, happenings: list[Happening]) -> None:
         if happenings and self.latest:
             now = replace(self.latest[0], time=time.time(), captured=time.monotonic())
-            self._tell(now, happenings)
-
-    def _tell(self, frame: Frame, happenings: list[Happening]) -> None:
-        header = self._header(frame)
-        events = [Event(**header, **happening) for happening in happenings]
-        self._context.send(Observed(camera=self._camera, events=events))
+            header = self._header(now)
+            events = [Event(**header, **happening) for happening in happenings]
+            self._context.send(Observed(camera=self._camera, events=events))
 
     def _summary(self, available: bool, view: SceneView, when: str) -> Summary | None:
         if (available, view) == self._summarised:

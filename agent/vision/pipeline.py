@@ -11,6 +11,7 @@ from agent.vision.camera import Camera
 from agent.vision.dispatch import Dispatcher, Route
 from agent.vision.feed import Feed
 from agent.vision.narrator import Context
+from agent.vision.picture_store import flush_stores
 from agent.vision.slot import Slot
 from agent.vision.sources.opening import is_live
 
@@ -114,6 +115,8 @@ class Pipeline:
                 heartbeat.stuck = f"camera {name} is stuck inside its driver"
             for camera in feed.cameras:
                 heartbeat.cameras[camera.name] = camera.report(status, now)
+                if problem := camera.picture_problem:
+                    heartbeat.problems[f"pictures {camera.name}"] = problem
                 if (route := camera.lane.route) and route.slot.probation:
                     heartbeat.trials[route.slot.name] = route.slot.probation.evidence()
 
@@ -124,6 +127,7 @@ class Pipeline:
         self._dispatcher.wait_idle([camera.lane for camera in cameras], DRAIN_SECONDS)
         for camera in cameras:
             camera.close("stopped")
+        flush_stores()
 
 
 def _source_settings(takers: list[CameraSettings]) -> CameraSettings:

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -25,6 +26,7 @@ class Broker:
         self.folder = folder / f"broker-{self.port}"
         self.folder.mkdir(parents=True)
         self.process = None
+        self._ports = [self.port, *map(int, re.findall(r"^listener (\d+)", extra, re.M))]
         self._subscribers = []
         (self.folder / "mosquitto.conf").write_text(
             f"user {getpass.getuser()}\n"
@@ -42,7 +44,10 @@ class Broker:
             command = [sys.executable, "-m", "agent.demo.broker", str(self.port)]
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        wait_until(lambda: listening(self.port) or self.process.poll() is not None, "the broker")
+        wait_until(
+            lambda: all(map(listening, self._ports)) or self.process.poll() is not None,
+            "the broker",
+        )
         assert self.process.poll() is None, self.log
         return self
 

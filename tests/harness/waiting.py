@@ -1,3 +1,4 @@
+import atexit
 import socket
 import time
 
@@ -17,9 +18,15 @@ def wait_until(condition, what="the condition", timeout=PATIENCE):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A loopback port that stays ours, also while its server is down.
+
+    The server must set SO_REUSEADDR, as all the usual ones do.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    atexit.register(holder.close)
+    return holder.getsockname()[1]
 
 
 def listening(port):

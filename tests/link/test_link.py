@@ -116,7 +116,7 @@ def test_websockets(make_broker, certificates, scheme, protocol):
     listener = tls_listener(port, certificates) if secure else f"listener {port} 127.0.0.1\n"
     make_broker(listener + "protocol websockets\nsocket_domain ipv4").start()
     tls = {"ca": str(certificates / "ca.pem")} if secure else {}
-    assert echo(f"{scheme}://127.0.0.1:{port}", protocol=protocol, tls=tls)
+    assert echo(f"{scheme}://127.0.0.1:{port}", b"hello" * 4000, protocol=protocol, tls=tls)
 
 
 @PROTOCOLS

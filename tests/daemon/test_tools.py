@@ -1,0 +1,77 @@
+"""`check`, `watch`, `bench` and `demo`."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent.cli.lines import describe_message
+from agent.cli.main import COMMANDS
+from agent.link.link import Message
+from tests.harness.programs import EDGESIGHT, edgesight
+from tests.harness.waiting import PATIENCE
+
+
+def test_help_lists_every_command():
+    shown = edgesight("--help")
+    assert shown.returncode == 0
+    assert all(f"\n  {name} " in shown.stdout for name in COMMANDS)
+
+
+def test_the_shipped_config_is_valid():
+    checked = edgesight("check", "-c", Path(__file__).parents[2] / "config.yaml")
+    assert checked.returncode == 0, checked.stderr
+    assert "camera front: 0" in checked.stdout and "model default: ssd" in checked.stdout
+
+
+def test_check_reads_the_model(broker, make_daemon, colours):
+    sections = colours()
+    daemon = make_daemon(broker, **sections)
+    assert "classification, 3 labels" in edgesight("check", "-c", daemon.config_path).stdout
+    daemon.configure(models={"default": {**sections["models"]["default"], "classes": ["gren"]}})
+    checked = edgesight("check", "-c", daemon.config_path)
+    [line] = checked.stderr.splitlines()
+    assert checked.returncode == 2 and "models.default" in line and "green" in line
+
+
+def test_watch_follows_one_device(broker, make_daemon, colours):
+    make_daemon(broker, **colours(loop=True, max_fps=20)).start()
+    broker.subscriber().publish("edgesight/shed/status", b"online", retain=True)
+    watch = [*EDGESIGHT, "watch", "porch", "--broker", broker.url, "--count", "3"]
+    readable = subprocess.check_output(watch, text=True, timeout=PATIENCE)
+    assert readable.count("camera/front/result") == 3 and "red 1.00" in readable
+    assert "shed" not in readable
+    lines = subprocess.check_output([*watch, "--json"], timeout=PATIENCE).splitlines()
+    assert json.loads(lines[-1])["payload"]["task"] == "classification"
+
+
+def test_a_message_cannot_drive_the_terminal():
+    line = describe_message(Message("edgesight/x/state", b"\x1b[2J\x07wiped", False))
+    assert line.isprintable() and line.endswith("wiped")
+
+
+def test_bench_times_each_stage(colours):
+    model = colours()["models"]["default"]["path"]
+    timed = edgesight("bench", model, "--no-tune", "--count", 5, "--seconds", 0.1, "--json")
+    report = json.loads(timed.stdout)
+    assert (report["variant"], report["accelerator"], report["frames"]) == ("shipped", "cpu", 5)
+    assert list(report["stages"]) == ["preprocess", "invoke", "decode", "total"]
+    assert all(0 < stage["p50_ms"] <= stage["p95_ms"] for stage in report["stages"].values())
+
+
+def test_the_demo_takes_a_model_and_a_source(colours):
+    sections = colours()
+    model, source = sections["models"]["default"]["path"], sections["cameras"]["front"]["source"]
+    shown = edgesight("demo", "--model", model, "--source", source, "--count", 4)
+    labels = [line.split()[2] for line in shown.stdout.splitlines() if "/result" in line]
+    assert (shown.returncode, labels) == (0, ["red", "green", "blue", "red"]), shown.stderr
+    mistyped = edgesight("demo", "--model", model, "--source", source / "nothing.jpg")
+    assert mistyped.returncode == 1 and "nothing.jpg" in mistyped.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_the_demos_cat_is_a_cat():
+    shown = edgesight("demo", "--count", 1, timeout=280)
+    [line] = [line for line in shown.stdout.splitlines() if "/result" in line]
+    assert "#0 Egyptian cat" in line or "#0 tabby" in line
