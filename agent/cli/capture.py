@@ -1,9 +1,11 @@
 """edgesight capture"""
 
+import math
 import time
 from collections.abc import Generator
 from contextlib import closing
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -16,6 +18,7 @@ from agent.config.typed import to_typed
 from agent.daemon.control import ask_picture, ask_state
 from agent.support.errors import Failure, InputError
 from agent.support.files import write_atomically
+from agent.teach.examples import class_folder
 from agent.updates.effective import effective_settings
 
 
@@ -23,32 +26,52 @@ from agent.updates.effective import effective_settings
 @click.argument("label")
 @config_option
 @click.option("--camera", metavar="NAME", help="Needed when the config has several.")
-@click.option("-o", "--output", type=FILE, default="pictures", show_default=True, metavar="FOLDER")
-@click.option("--count", type=click.IntRange(1, 10_000), default=20, show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    default="pictures",
+    show_default=True,
+    metavar="FOLDER",
+    help="Holds a folder for each class.",
+)
+@click.option(
+    "--count", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Pictures."
+)
 @click.option(
     "--interval",
     type=click.FloatRange(0, 86_400),
     default=1.0,
     show_default=True,
     metavar="SECONDS",
+    help="Between two pictures.",
 )
 def command(
     label: str, config: Path, camera: str | None, output: Path, count: int, interval: float
 ) -> None:
     """Save pictures of one class for `teach`, as the model will see them."""
-    folder = output / to_typed(label.strip(), BareName, "LABEL")  # type: ignore[arg-type]
+    if math.isnan(interval):
+        raise InputError("--interval: expected a number of seconds, found nan")
+    name: str = to_typed(label.strip(), BareName, "LABEL")  # type: ignore[arg-type]
+    folder = class_folder(output, name)
     settings, _ = effective_settings(load_config(config))
+    if not settings.cameras:
+        raise InputError(f"{config}: expected a camera under `cameras`, found none")
     if camera is None and len(settings.cameras) == 1:
         [camera] = settings.cameras
     if camera is None or camera not in settings.cameras:
         raise InputError(
             f"--camera: expected one of {', '.join(settings.cameras)}, found {camera or 'nothing'}"
         )
+    saved = 0
     with closing(_pictures(settings, camera, interval)) as pictures:
-        for _, jpeg in zip(range(count), pictures, strict=False):
+        for jpeg in islice(pictures, count):
             path = folder / f"{camera}-{datetime.now():%Y%m%d-%H%M%S-%f}.jpg"
             write_atomically(path, jpeg)
             click.echo(path)
+            saved += 1
+    if saved < count:
+        click.echo(f"camera {camera} ended after {saved} of {count} pictures", err=True)
 
 
 def _pictures(settings: Settings, camera: str, interval: float) -> Generator[bytes, None, None]:

@@ -8,8 +8,11 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from agent.cli.downloading import fetch_with_progress
 from agent.cli.options import FILE, inference_settings, model_settings, set_option
+from agent.config.loading import parse_assignments
 from agent.model.loading import resolve_bundle
+from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.support.paths import cache_dir
 from agent.teach.backbone import open_backbone
@@ -30,7 +33,7 @@ def _recipe_option(name: str, kind: click.ParamType, text: str) -> Any:
     return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
 
 
-def _read(path: Path, least_size: tuple[int, int]) -> Image:
+def read_reduced(path: Path, least_size: tuple[int, int]) -> Image:
     return decode_picture(read_bounded(path, MAX_PICTURE_BYTES), path, least_size).image
 
 
@@ -63,8 +66,11 @@ def command(
 ) -> None:
     """Train a classifier from FOLDER, which holds a folder of pictures for each class."""
     settings = model_settings(backbone, assignments)
+    if others := sorted(parse_assignments(assignments).keys() - {"preprocess"}):
+        raise InputError(f"--set: expected a preprocess setting of the backbone, found {others[0]}")
     runtime = inference_settings(runtime, "auto", False).runtime
     examples = find_examples(folder)
+    fetch_with_progress(settings)
     bundle = resolve_bundle(settings, cache_dir())
     check_destination(output, bundle.model)
     opened = open_backbone(bundle, settings, runtime)
@@ -74,7 +80,9 @@ def command(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("Reading pictures", total=len(examples.files))
-        lesson = teach(examples, opened, Recipe(**recipe), output, _read, lambda: bar.advance(task))
+        lesson = teach(
+            examples, opened, Recipe(**recipe), output, read_reduced, lambda: bar.advance(task)
+        )
     if wants_json:
         click.echo(json.dumps(as_json(lesson)))
     else:

@@ -81,7 +81,7 @@ def choose_variant(content: bytes, runtime: str, deadline: float) -> Outcome:
         return Outcome("shipped", str(error))
     if len(content) > MAX_REWRITTEN_BYTES:
         return Outcome("shipped", "it is too large to rewrite")
-    probe = prune(graph, list(dict.fromkeys([*graph.outputs, *evidence_tensors(graph)])))
+    probe = _with_evidence(graph)
     shape = graph.tensors[graph.inputs[0]].shape
     float_bytes = 4 * len(content)
     shipped, *rivals = contenders = _enter(probe, runtime, float_bytes, deadline)
@@ -110,6 +110,26 @@ def choose_variant(content: bytes, runtime: str, deadline: float) -> Outcome:
             return Outcome(best.variant, "; ".join([reason, *refusals]), rewritten, timings)
         refusals.append(f"{best.variant} was refused: {problem}")
     return Outcome("shipped", "; ".join(refusals) or "no rewrite is clearly faster", b"", timings)
+
+
+def as_int8(graph: Graph, runtime: str) -> Graph:
+    """A uint8 graph's int8 rewrite if that agrees with it, and else the graph. Nothing is timed."""
+    try:
+        check_rewritable(graph)
+        probe = _with_evidence(graph)
+        original = Contender("shipped", Session(write_graph(probe), runtime), 1.0)
+        rewritten = Contender("int8", Session(write_graph(to_int8(probe)), runtime), 1.0)
+        for seed in range(_LEAST_PICTURES):
+            picture = probe_picture(graph.tensors[graph.inputs[0]].shape, seed)
+            original.run(picture)
+            rewritten.run(picture)
+    except EdgesightError:
+        return graph
+    return graph if disagreement(probe, original.answers, rewritten.answers) else to_int8(graph)
+
+
+def _with_evidence(graph: Graph) -> Graph:
+    return prune(graph, list(dict.fromkeys([*graph.outputs, *evidence_tensors(graph)])))
 
 
 def _enter(probe: Graph, runtime: str, float_bytes: int, deadline: float) -> list[Contender]:

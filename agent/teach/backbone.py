@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from agent.model.runtime import Session
 from agent.model.spec import ModelSpec, Origin, numbers
 from agent.model.tensors import read_input, refuse_unusable
 from agent.model.tuning import usable_cores
+from agent.model.tuning_variants import as_int8
 from agent.support.errors import InputError
 from agent.teach.adapter import standard_input
 from agent.teach.head import Floats, Head
@@ -80,9 +82,11 @@ def open_backbone(bundle: Bundle, settings: ModelSettings, runtime: str) -> Back
     graph = _cut(file, settings)
     # An exporter is known partly by its last layers, so they stay for this where they can.
     whole = replace(file, graph=graph) if gives_a_map(file.graph) else file
-    chosen = ModelSettings(decoder="classifier", labels=(), preprocess=settings.preprocess)
+    chosen = msgspec.structs.replace(_ANY_VECTOR, preprocess=settings.preprocess)
     original = describe_file(whole, bundle, chosen, runtime)
-    graph, normalization = standard_input(graph, original)
+    # Left as uint8, each device would tune it to its own variant, and the head, which learns
+    # from small differences, would magnify the variants' own.
+    graph, normalization = standard_input(as_int8(graph, runtime), original)
     # The head is new, so it may as well see the whole picture, whatever the old one saw.
     fit = {"fit": settings.preprocess.fit or "stretch", "pad": original.pad.value}
     metadata = classifier_metadata(

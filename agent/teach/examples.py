@@ -66,8 +66,19 @@ def find_examples(root: Path) -> Examples:
     return found
 
 
+def class_folder(root: Path, name: str) -> Path:
+    """Where a class's pictures go: its folder in any letter case, or a new one."""
+    wanted = _label(name).casefold()
+    known = (path for path in (_entries(root) if root.exists() else ()) if path.is_dir())
+    return next((path for path in known if _label(path.name).casefold() == wanted), root / name)
+
+
+def _label(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
+
+
 def _add_class(found: Examples, folder: Path) -> None:
-    label = unicodedata.normalize("NFC", folder.name).strip()
+    label = _label(folder.name)
     if not label or not label.isprintable():
         raise InputError(f"{folder.parent}: expected printable class names, found {folder.name!r}")
     for other, known in zip(found.folders, found.labels, strict=True):

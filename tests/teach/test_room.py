@@ -1,0 +1,44 @@
+"""From a video's frames to a running device's events."""
+
+import cv2
+import pytest
+
+from tests.harness.programs import edgesight
+from tests.teach.pictures import occupancy
+from tests.teach.running import accuracy, load
+
+pytestmark = pytest.mark.xdist_group("teach-room")
+
+
+def test_the_second_half_of_the_video_is_recognised(room):
+    assert room.report["pictures"] == [20, 20]
+    assert "near-duplicate" in room.report["warnings"][0]
+    assert len(room.unseen) > 40
+    assert accuracy(load(room.model), room.unseen) >= 0.95
+
+
+def test_pushed_to_a_running_device_it_gives_changed_events(room, broker, make_daemon, tmp_path):
+    clip = cv2.VideoWriter(
+        str(tmp_path / "room.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 4, (768, 432)
+    )
+    for label in ("empty", "occupied"):
+        for path in [p for p in room.unseen if occupancy(int(p.stem) / 10) == label][:6]:
+            clip.write(cv2.imread(str(path)))
+    clip.release()
+    assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
+    heard = broker.subscriber("edgesight/porch/#")
+    daemon = make_daemon(
+        broker,
+        updates={"trusted_keys": [tmp_path / "edgesight.pub"], "probation": 0},
+        cameras={"room": {"source": tmp_path / "room.avi", "loop": True, "max_fps": 4}},
+    ).start()
+    heard.wait(daemon.topic("config/status"))
+
+    key = tmp_path / "edgesight.key"
+    pushed = edgesight("push", "porch", "--broker", broker.url, "--key", key, "--model", room.model)
+    assert pushed.returncode == 0, pushed.stdout + pushed.stderr
+    for label in ("occupied", "empty"):
+        event = heard.wait_new(
+            daemon.topic("camera/room/event"), lambda e, x=label: e["label"] == x
+        )
+        assert (event["type"], event["config_version"]) == ("changed", 1)
