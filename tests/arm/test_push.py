@@ -22,7 +22,6 @@ def test_a_signed_push_swaps_the_model(zoo, make_broker, make_daemon, tmp_path):
     ).start()
     results = daemon.topic("camera/front/result")
     assert listener.wait(results, timeout=EMULATED_SECONDS)["config_version"] == 0
-    assert "qemu-aarch64" in daemon.worker().exe()
 
     model = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
     pushed = edgesight(

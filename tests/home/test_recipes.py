@@ -1,4 +1,4 @@
-"""Each recipe, with the real daemon. The wildlife camera is run by benchmarks/metered.py too."""
+"""Each recipe, with the real daemon."""
 
 import json
 import shlex
@@ -78,7 +78,7 @@ def inspection(zoo, make_broker, make_daemon):
     broker = make_broker().start()
     recipe = sections("inspection.yaml", broker.url)
     recipe["models"]["default"]["path"] = zoo / "models/custom-vision-recent"
-    recipe["cameras"]["belt"]["source"] = zoo / "pictures/apple.jpg"
+    recipe["cameras"]["belt"].update(source=zoo / "pictures/apple.jpg", loop=True)
     daemon, listener = make_daemon(broker, **recipe).start(), broker.subscriber()
     listener.wait(daemon.topic("state"), lambda s: s["cameras"]["belt"]["state"] == "running")
     return broker, daemon, listener
@@ -128,3 +128,18 @@ def test_inspection_by_node_red(inspection, tmp_path):
     finally:
         process.kill()
         process.wait()
+
+
+def test_wildlife(zoo, broker, make_daemon):
+    recipe = sections("wildlife.yaml", broker.url)
+    ssd_from(zoo, recipe["models"]["default"])
+    recipe["cameras"]["feeder"].update(source=zoo / "pictures/cats_and_dogs.jpg", loop=True)
+    listener = broker.subscriber()
+    daemon = make_daemon(broker, **recipe).start()
+    event = listener.wait(daemon.topic("camera/feeder/event"))
+    assert (event["type"], event["label"]) == ("appeared", "cat")
+    assert daemon.stop() == 0
+    (sent,) = listener.on(daemon.topic("camera/feeder/snapshot"))
+    assert cv2.imdecode(np.frombuffer(sent.payload, np.uint8), cv2.IMREAD_COLOR).shape[1] == 640
+    assert cv2.imread(f"{daemon.state_dir}/pictures/{event['saved']}").shape[1] == 1200
+    assert listener.on(daemon.topic("camera/feeder/result")) == []

@@ -3,6 +3,7 @@ import contextlib
 import http.client
 import json
 import logging
+import select
 import socket
 import subprocess
 import sys
@@ -96,7 +97,7 @@ def test_a_missing_token_file_keeps_the_page_shut(serve, tmp_path):
 
 
 def test_it_is_read_only_and_serves_only_its_own_files(serve):
-    device = serve(cameras={"front": {"source": "rtsp://admin:sesame@127.0.0.1/stream"}})
+    device = serve(cameras={"front": {"source": "rtsp://admin:sesame@camera.invalid/stream"}})
     assert {get(device, "/", method=verb).status for verb in ("POST", "PUT", "DELETE")} == {405}
     assert {get(device, path).status for path in ("/../site.py", "/static/", "//")} == {404}
     assert b"sesame" not in get(device, "/status.json").body
@@ -169,7 +170,8 @@ def test_connections_are_bounded(serve, monkeypatch):
     device = serve()
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(connect(device)) for _ in range(web_http.MAX_CONNECTIONS + 1)]
-        assert idle[-1].recv(1) == b""
+        closed, _, _ = select.select(idle, [], [], PATIENCE)
+        assert closed[0].recv(1) == b""
 
     def answers():
         with contextlib.suppress(ConnectionError):

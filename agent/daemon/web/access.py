@@ -59,7 +59,7 @@ async def refusal(request: Request, token: str | None) -> Response | None:
 
 
 def _offered_token(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.encode(errors="surrogateescape").partition(b" ")
+    scheme, _, credentials = authorization.encode().partition(b" ")
     if scheme.lower() == b"bearer":
         return credentials.strip()
     try:

@@ -1,13 +1,13 @@
-"""Just enough HTTP for a read-only page: one bounded GET a connection, on the daemon's loop."""
+"""Serves one bounded GET a connection, on the daemon's loop."""
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from email.parser import BytesHeaderParser
 from http import HTTPStatus
 from urllib.parse import parse_qsl
+
+import h11
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,6 @@ MAX_REQUEST_SECONDS = 5.0
 MAX_RESPONSE_SECONDS = 30.0
 LINGER_SECONDS = 1.0
 
-_REQUEST_LINE = re.compile(rb"([A-Z]+) (/[!->@-~]*)(?:\?([!-~]*))? HTTP/1\.[01]")
 _ALWAYS = {
     "Connection": "close",
     "Cache-Control": "no-store",
@@ -32,7 +31,6 @@ _ALWAYS = {
 
 @dataclass(frozen=True)
 class Request:
-    method: str
     path: str
     query: dict[str, str]
     #: By lower-case name.
@@ -46,30 +44,29 @@ class Response:
     status: HTTPStatus = HTTPStatus.OK
     headers: Mapping[str, str] = field(default_factory=dict)
 
-    def head(self) -> bytes:
-        own = {"Content-Type": self.content_type, "Content-Length": len(self.body)}
-        lines = [f"{name}: {value}" for name, value in {**own, **_ALWAYS, **self.headers}.items()]
-        start = f"HTTP/1.1 {self.status.value} {self.status.phrase}"
-        return "\r\n".join([start, *lines, "", ""]).encode()
-
 
 def plain(status: HTTPStatus, text: str, headers: Mapping[str, str] | None = None) -> Response:
     body = f"{text}\n".encode(errors="replace")
     return Response(body, "text/plain; charset=utf-8", status, headers or {})
 
 
-def parse_request(head: bytes) -> Request | None:
-    first, _, rest = head.partition(b"\r\n")
-    if not (match := _REQUEST_LINE.fullmatch(first)):
-        return None
-    method, path, query = (part.decode() for part in match.groups(b""))
-    headers = BytesHeaderParser().parsebytes(rest).raw_items()
-    return Request(
-        method,
-        path,
-        dict(parse_qsl(query)),
-        {name.lower(): value.strip() for name, value in headers},
-    )
+async def _receive(connection: h11.Connection, reader: asyncio.StreamReader) -> h11.Request:
+    left = MAX_HEAD_BYTES
+    while (event := connection.next_event()) is h11.NEED_DATA:
+        data = await reader.read(left)
+        left -= len(data)
+        connection.receive_data(data)
+    if not isinstance(event, h11.Request):
+        raise EOFError
+    return event
+
+
+def _encoded(connection: h11.Connection, response: Response, with_body: bool) -> bytes:
+    own = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
+    headers = [*own.items(), *_ALWAYS.items(), *response.headers.items()]
+    status = response.status
+    head = connection.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
+    return head + response.body if with_body else head
 
 
 class HttpServer:
@@ -80,7 +77,7 @@ class HttpServer:
 
     async def listen(self, host: str, port: int) -> None:
         self._listener = await asyncio.start_server(
-            self._accept, host, port, limit=MAX_HEAD_BYTES, backlog=MAX_CONNECTIONS
+            self._accept, host, port, backlog=MAX_CONNECTIONS
         )
 
     def close(self) -> None:
@@ -100,38 +97,34 @@ class HttpServer:
 
     async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            request = await self._read(reader)
-            async with asyncio.timeout(MAX_RESPONSE_SECONDS):
-                response = await self._answer(request) if isinstance(request, Request) else request
-                head_only = isinstance(request, Request) and request.method == "HEAD"
-                # With no buffer allowed, `drain` returns only once the kernel has every byte.
-                writer.transport.set_write_buffer_limits(0)
-                writer.write(response.head() + (b"" if head_only else response.body))
-                await writer.drain()
+            answer = await self._answer(reader)
+            # With no buffer allowed, `drain` returns only once the kernel has every byte.
+            writer.transport.set_write_buffer_limits(0)
+            writer.write(answer)
+            await asyncio.wait_for(writer.drain(), MAX_RESPONSE_SECONDS)
             # Closing over unread input resets the connection, which can discard the response.
             writer.write_eof()
-            async with asyncio.timeout(LINGER_SECONDS):
-                await reader.readexactly(4 * MAX_HEAD_BYTES)
+            await asyncio.wait_for(reader.readexactly(4 * MAX_HEAD_BYTES), LINGER_SECONDS)
         except (OSError, EOFError):
             pass  # The client left or ran out of time.
 
-    @staticmethod
-    async def _read(reader: asyncio.StreamReader) -> Request | Response:
+    async def _answer(self, reader: asyncio.StreamReader) -> bytes:
+        connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES - 1)
         try:
             async with asyncio.timeout(MAX_REQUEST_SECONDS):
-                head = await reader.readuntil(b"\r\n\r\n")
-        except asyncio.LimitOverrunError:
-            return plain(
-                HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE,
-                f"expected at most {MAX_HEAD_BYTES:,} bytes of headers, found more",
-            )
-        return parse_request(head) or plain(HTTPStatus.BAD_REQUEST, "expected an HTTP/1 request")
+                head = await _receive(connection, reader)
+        except h11.RemoteProtocolError as error:
+            expected = f"expected an HTTP/1 request of at most {MAX_HEAD_BYTES:,} bytes"
+            return _encoded(connection, plain(HTTPStatus(error.error_status_hint), expected), True)
+        return _encoded(connection, await self._response_to(head), head.method != b"HEAD")
 
-    async def _answer(self, request: Request) -> Response:
-        if request.method not in ("GET", "HEAD"):
+    async def _response_to(self, head: h11.Request) -> Response:
+        if head.method not in (b"GET", b"HEAD"):
             return plain(HTTPStatus.METHOD_NOT_ALLOWED, "read-only", {"Allow": "GET, HEAD"})
+        path, _, query = head.target.decode().partition("?")
+        headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
         try:
-            return await self._respond(request)
+            return await self._respond(Request(path, dict(parse_qsl(query)), headers))
         except Exception:
             log.exception("web: could not answer a request")
             return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "the device's log has the cause")
