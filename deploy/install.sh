@@ -15,7 +15,7 @@ Usage: sudo $0 [OPTIONS]
   --no-start          Enable the service, but do not start it now.
   --from WHEEL        Install this in place of the source tree.
   --python PATH       Python 3.11 or newer. Remembered for upgrades.
-  --with REQUIREMENT  Also install this; may be repeated. Remembered for upgrades.
+  --with REQUIREMENT  Also install this; may be repeated. Remembered until --with is given again.
   --uninstall         Remove the service and the program; keep config and state.
   --purge             With --uninstall: remove config, state and the user too.
 EOF
@@ -40,7 +40,8 @@ installed() {
 }
 
 package=$(dirname "$(dirname "$(readlink -f "$0")")")
-python='' extras='' uninstall='' purge=''
+python='' uninstall='' purge=''
+unset extras
 
 # Options for `edgesight service install` go round to the end of the list; ours are taken out.
 left=$#
@@ -55,7 +56,7 @@ while [ "$left" -gt 0 ]; do
             case $option in
                 --from) package=$1 ;;
                 --python) python=$1 ;;
-                --with) extras=$(printf '%s\n%s' "$extras" "$1") ;;
+                --with) extras=$(printf '%s\n%s' "${extras-}" "$1") ;;
                 *) set -- "$@" "$option" "$1" ;;
             esac
             shift
@@ -84,7 +85,7 @@ fi
 python=${python:-$(remembered python.txt)}
 python=$(command -v "${python:-python3}") || fail "found no such Python; name one with --python" 2
 python=$(realpath -s "$python")
-extras=${extras:-$(remembered extras.txt)}
+extras=${extras-$(remembered extras.txt)}
 "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
     fail "expected Python 3.11 or newer, found $("$python" -V 2>&1); name another with --python" 2
 "$python" -c 'import ensurepip' 2>/dev/null ||
@@ -110,7 +111,8 @@ echo "$extras" >"$release/extras.txt"
 "$release/bin/python" -P -c '
 import cv2
 from agent.model.runtime import interpreter_module
-interpreter_module("auto")' || fail "OpenCV or the runtime does not load here; the service is as it was"
+interpreter_module("auto")' 2>"$release/import.log" ||
+    fail "$(tail -n 1 "$release/import.log"); see docs/service.md for the systems that OpenCV and the runtime load on. The service is as it was"
 sync -f "$release"
 
 was_running=$(systemctl is-active edgesight 2>/dev/null || true)

@@ -9,7 +9,6 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,7 +47,6 @@ class Outbox:
         self, state_dir: Path, settings: OutboxSettings, link: Link, problems: Problems
     ) -> None:
         self.settings = settings
-        self.on_delivered: Callable[[str], None] = lambda topic: None
         self._path = state_dir / FILE_NAME
         self._link = link
         self._problems = problems
@@ -129,9 +127,7 @@ class Outbox:
         self._queue.land(entry, lost=outcome is Outcome.LOST)
         if outcome is Outcome.LOST:
             return
-        if outcome is Outcome.DELIVERED:
-            self.on_delivered(entry.topic)
-        else:
+        if outcome is not Outcome.DELIVERED:
             self._queue.dropped += 1
             why = (
                 f"its {len(entry.payload):,} bytes are over the broker's packet limit"

@@ -20,9 +20,10 @@ CONFIG = "config"
 
 def examine(config: Path) -> Iterator[Verdict]:
     """Run as root, this turns the process into the user who owns the state folder."""
-    settings = yield from _check_config(config)
+    of_service = config.absolute() == SYSTEM_CONFIG
+    settings = yield from _check_config(config, of_service)
     if settings:
-        yield from _check_device(settings)
+        yield from _check_device(settings, of_service)
         yield broker.check_broker(settings.mqtt)
         yield from broker.check_certificates(settings.mqtt)
     else:
@@ -34,8 +35,7 @@ def examine(config: Path) -> Iterator[Verdict]:
     yield from machine.check_board()
 
 
-def _check_config(config: Path) -> Generator[Verdict, None, Settings | None]:
-    of_service = config.absolute() == SYSTEM_CONFIG
+def _check_config(config: Path, of_service: bool) -> Generator[Verdict, None, Settings | None]:
     if of_service:
         service_view.load_service_variables()
     remedy = "correct the file (docs/settings.md)"
@@ -68,7 +68,7 @@ def _check_config(config: Path) -> Generator[Verdict, None, Settings | None]:
         return settings
 
 
-def _check_device(settings: Settings) -> Iterator[Verdict]:
+def _check_device(settings: Settings, of_service: bool) -> Iterator[Verdict]:
     runtime = inference.check_runtime(settings.inference)
     yield runtime
     try:
@@ -82,7 +82,9 @@ def _check_device(settings: Settings) -> Iterator[Verdict]:
     elif runtime.level != "ok":
         yield skipped("device", "models, cameras and the Edge TPU need a working runtime")
     else:
-        yield skipped("daemon", "not running, so the devices are tried from here")
+        idle = "not running, so the devices are tried from here"
+        start = "run sudo systemctl start edgesight; journalctl -u edgesight says why it stopped"
+        yield warning("daemon", idle, start) if of_service else skipped("daemon", idle)
         yield from inference.check_models_and_tpu(settings)
         for name, camera in settings.cameras.items():
             yield inference.check_camera(name, camera)

@@ -17,7 +17,7 @@ from agent.support.errors import EdgesightError
 
 RUNTIME_SECONDS = 120
 CAMERA_REMEDY = "check its source, cable and power (docs/cameras.md)"
-MODEL_REMEDY = "edgesight inspect MODEL shows what is read from the file (docs/models.md)"
+MODEL_REMEDY = "check the model's path; edgesight inspect MODEL shows what is read from it"
 TPU_REMEDY = "see docs/edgetpu.md"
 
 

@@ -13,6 +13,7 @@ from agent.doctor.verdicts import Verdict, failed, ok, skipped, warning
 from agent.messages.payloads import timestamp
 
 FULL_BYTES = 10e6
+DISK_REMEDY = "make room, for example with sudo journalctl --vacuum-size=20M and sudo apt clean"
 #: A Raspberry Pi starts to throttle at 80 °C.
 WARM_CELSIUS, HOT_CELSIUS = 75, 85
 _DAY = 86_400
@@ -45,11 +46,10 @@ def check_disk(state_dir: Path, outbox_mb: float) -> Verdict:
         remedy = "run this with sudo, or set state_dir to a folder that can be written"
         return failed("disk", f"cannot write in {existing}", remedy)
     detail = f"{free / 1e6:,.0f} MB free for {state_dir}"
-    remedy = "make room, for example with sudo journalctl --vacuum-size=20M and sudo apt clean"
     if free < FULL_BYTES:
-        return failed("disk", detail, remedy)
+        return failed("disk", detail, DISK_REMEDY)
     if free < outbox_mb * 1e6:
-        return warning("disk", f"{detail}, less than outbox.max_mb ({outbox_mb:g})", remedy)
+        return warning("disk", f"{detail}, less than outbox.max_mb ({outbox_mb:g})", DISK_REMEDY)
     return ok("disk", detail)
 
 

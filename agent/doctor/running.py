@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 
 from agent.doctor.broker import broker_remedy
-from agent.doctor.inference import CAMERA_REMEDY, MODEL_REMEDY
+from agent.doctor.inference import CAMERA_REMEDY, MODEL_REMEDY, TPU_REMEDY
+from agent.doctor.machine import DISK_REMEDY
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
-from agent.messages.payloads import State
+from agent.messages.payloads import ModelState, State
 
 _LOG_REMEDY = "the daemon's log has more: journalctl -u edgesight"
+_REMEDIES = {
+    "outbox": "bring the broker back, or raise outbox.max_mb (docs/outbox.md)",
+    "outbox disk": DISK_REMEDY,
+    "outbox file": "a new file is in use; if this happens again, replace the SD card",
+    "reload": "correct the config, then run sudo systemctl reload edgesight",
+}
 #: Subjects that other checks look at for themselves.
 _COVERED = ("board", "disk")
 
@@ -19,18 +26,7 @@ def check_state(state: State) -> Iterator[Verdict]:
         f"running for {state.uptime_ms // 1000:,} s, config version {state.config_version}, "
         f"{state.outbox.depth:,} messages waiting, {state.outbox.dropped:,} dropped",
     )
-    for name, model in state.models.items():
-        check = f"model {name}"
-        if problem := problems.pop(check, None):
-            yield failed(check, *split_remedy(problem, MODEL_REMEDY))
-        elif model.state == "running":
-            yield ok(check, f"{model.task}, {model.runtime} on {model.accelerator}")
-        else:
-            yield warning(check, model.state, "ask again in a minute")
-    if any(model.accelerator == "edgetpu" for model in state.models.values()):
-        yield ok("edge tpu", "in use by the daemon")
-    else:
-        yield skipped("edge tpu", "no model is running on one")
+    yield from _check_models_and_tpu(state.models, problems)
     for name, camera in state.cameras.items():
         check = f"camera {name}"
         if problem := problems.pop(check, None):
@@ -41,5 +37,28 @@ def check_state(state: State) -> Iterator[Verdict]:
             yield ok(check, f"{camera.state}, {camera.fps:.1f} inferences a second")
     for subject, problem in problems.items():
         if subject not in _COVERED:
-            remedy = broker_remedy(problem) if subject == "broker" else _LOG_REMEDY
-            yield failed("daemon", *split_remedy(f"{subject}: {problem}", remedy))
+            remedy = broker_remedy(problem) if subject == "broker" else _REMEDIES.get(subject)
+            yield failed("daemon", *split_remedy(f"{subject}: {problem}", remedy or _LOG_REMEDY))
+
+
+def _check_models_and_tpu(
+    models: dict[str, ModelState], problems: dict[str, str]
+) -> Iterator[Verdict]:
+    """Takes the models' own problems out of `problems`."""
+    if any(model.accelerator == "edgetpu" for model in models.values()):
+        tpu = ok("edge tpu", "in use by the daemon")
+    else:
+        tpu = skipped("edge tpu", "no model is running on one")
+    for name, model in models.items():
+        check = f"model {name}"
+        problem = problems.pop(check, "")
+        if "Edge TPU" in problem and model.accelerator == "cpu":
+            tpu = failed("edge tpu", *split_remedy(f"{check} is {problem}", TPU_REMEDY))
+            problem = ""
+        if problem:
+            yield failed(check, *split_remedy(problem, MODEL_REMEDY))
+        elif model.state == "running":
+            yield ok(check, f"{model.task}, {model.runtime} on {model.accelerator}")
+        else:
+            yield warning(check, model.state, "ask again in a minute")
+    yield tpu

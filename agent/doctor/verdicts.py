@@ -1,5 +1,6 @@
 """The outcome of one check."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +9,10 @@ from agent.support.errors import one_line
 from agent.support.redact import redact
 
 Level = Literal["ok", "skipped", "warning", "failed"]
+
+_BEFORE_ADVICE = re.compile(
+    r"; (?=(?:add|check|export|give|(?:re)?install|name|push|run|see|set|stop|try|unplug|use) )"
+)
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -34,9 +39,9 @@ def failed(check: str, detail: str | Exception, remedy: str) -> Verdict:
 
 
 def split_remedy(problem: str | Exception, otherwise: str) -> tuple[str, str]:
-    """A problem that knows its remedy gives it after a semicolon."""
-    cause, _, remedy = str(problem).partition("; ")
-    return cause, remedy or otherwise
+    """A problem that knows its remedy gives it after a semicolon, as an instruction."""
+    cause, *advice = _BEFORE_ADVICE.split(str(problem), maxsplit=1)
+    return cause, advice[0] if advice else otherwise
 
 
 def _clean(text: str | Exception) -> str:

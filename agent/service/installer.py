@@ -61,7 +61,7 @@ def install(host: Host, first: FirstSettings, *, start: bool) -> Iterator[str]:
         _apply_udev_rules()
     if host.is_booted and start:
         _restart(host)
-        yield "The service is running. Check the device with: sudo edgesight doctor"
+        yield f"The service is running. Check it with: sudo edgesight doctor -c {SYSTEM_CONFIG}"
     else:
         yield "The service starts at the next boot"
 

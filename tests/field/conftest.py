@@ -31,6 +31,6 @@ def sections(files):
 
 @pytest.fixture
 def weather(tmp_path):
-    """Variables under which no name resolves until the file "network" is in `tmp_path`, and the
-    clock is off by the seconds in the file "step"."""
+    """Variables under which no name resolves until the file "network" is in `tmp_path`, the
+    clock is off by the seconds in the file "step", and a folder "sys" stands in for /sys."""
     return {"PYTHONPATH": str(Path(__file__).with_name("weather")), "WEATHER": str(tmp_path)}

@@ -10,7 +10,8 @@ from agent.doctor import machine
 from agent.doctor.broker import check_broker, check_certificates
 from agent.doctor.running import check_state
 from agent.doctor.service_view import check_sandbox
-from agent.messages.payloads import CameraState, State
+from agent.messages.payloads import CameraState, ModelState, State
+from tests.field.stand_ins import FIRMWARE, ZONE, write_tree
 from tests.harness.programs import edgesight, need_program
 
 
@@ -71,11 +72,24 @@ def test_a_running_daemons_problems_are_passed_on_as_plain_text():
     state = State(
         device="porch",
         cameras={"front": CameraState(state="failed")},
-        problems=["camera front: \x1b[2Jgone; plug it in", "outbox: full"],
+        models={
+            "a": ModelState(state="running", accelerator="cpu"),
+            "b": ModelState(state="failed"),
+        },
+        problems=[
+            "camera front: \x1b[2Jgone; check its cable",
+            "outbox: full; dropping the oldest",
+            "model a: running on the CPU, not the Edge TPU: it is wedged; unplug it",
+            "model b: expected a .tflite; found no such file",
+        ],
     )
-    found = [(v.check, v.detail, v.remedy) for v in check_state(state) if v.level == "failed"]
-    assert found[0] == ("camera front", "?[2Jgone", "plug it in")
-    assert found[1][:2] == ("daemon", "outbox: full")
+    found = {v.check: (v.detail, v.remedy) for v in check_state(state) if v.level == "failed"}
+    assert found.keys() == {"camera front", "edge tpu", "model b", "daemon"}
+    assert found["camera front"] == ("?[2Jgone", "check its cable")
+    assert found["edge tpu"][1] == "unplug it"
+    assert found["model b"][0] == "expected a .tflite; found no such file"
+    assert found["daemon"][0] == "outbox: full; dropping the oldest"
+    assert "outbox.max_mb" in found["daemon"][1]
 
 
 def test_certificates_are_checked_for_trust_and_for_their_end(make_broker, tmp_path, monkeypatch):
@@ -129,12 +143,7 @@ def test_the_disk_needs_room_for_the_outbox_and_a_folder(tmp_path):
     ],
 )
 def test_heat_and_power_are_told_apart(tmp_path, celsius, flags, levels):
-    for name, text in {
-        "class/thermal/thermal_zone0/temp": str(celsius * 1000),
-        "devices/platform/soc/soc:firmware/get_throttled": flags,
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text(text)
+    write_tree(tmp_path, {ZONE.format(0): celsius * 1000, FIRMWARE: flags})
     assert [verdict.level for verdict in machine.check_board(tmp_path)] == levels
 
 

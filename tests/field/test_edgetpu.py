@@ -9,6 +9,7 @@ import pytest
 from agent.model.edgetpu import is_compiled
 from agent.model.edgetpu_host import LOCK_VARIABLE, TpuUnavailable, claim_tpu, explain_no_device
 from agent.model.runtime import LITERT, TFLITE_RUNTIME, installed_runtimes
+from tests.field.stand_ins import write_tree
 
 PRELUDE = """
 import os, sys
@@ -180,7 +181,5 @@ CARD = {"sys/bus/pci/devices/0/vendor": "0x1ac1", "sys/bus/pci/devices/0/device"
     ],
 )
 def test_a_device_that_does_not_open_is_explained(tmp_path, tree, device, words):
-    for name, text in tree.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_tree(tmp_path, tree)
     assert words in explain_no_device(device, tmp_path)

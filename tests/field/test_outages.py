@@ -206,7 +206,6 @@ def test_a_disk_that_takes_nothing_and_a_dead_camera_neither_stop_results_nor_fi
     assert daemon.log.count("cannot write") == 1
 
 
-@pytest.mark.slow
 def test_cloned_cards_each_name_the_likely_cause(make_broker, make_daemon):
     broker = make_broker().start()
     listener = broker.subscriber()

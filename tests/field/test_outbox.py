@@ -142,8 +142,8 @@ def test_only_a_page_or_two_of_a_backlog_is_in_memory(tmp_path):
 
     async def scenario():
         async with running(tmp_path) as rig:
-            held = []
-            rig.outbox.on_delivered = lambda _: held.append(len(rig.outbox._queue.ready))
+            held, answer = [], rig.link.answer
+            rig.link.answer = lambda: (held.append(len(rig.outbox._queue.ready)), answer())
             await rig.drained()
             assert len(held) == 10 * PAGE
             assert max(held) < 2 * PAGE
@@ -164,7 +164,7 @@ def test_a_silent_broker_gets_a_window_of_messages_and_all_are_saved(tmp_path, h
     assert drain_with_live(tmp_path, [])[0] == list(range(200))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_any_mix_of_outages_and_restarts_delivers_each_message_once_in_order(tmp_path, hasty, seed):
     chance, heard, count = random.Random(seed), [], 0
 

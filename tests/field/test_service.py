@@ -37,11 +37,11 @@ def service(root, *arguments, status=0):
 
 def test_install_upgrade_and_uninstall_in_an_image(root, tmp_path):
     write_key_pair(tmp_path)
-    options = ("--broker", "mqtt://127.0.0.1:1", "--key", tmp_path / "edgesight.pub")
+    options = ("--broker", "mqtt://broker.invalid", "--key", tmp_path / "edgesight.pub")
     service(root, "install", "--id", "007", *options)
     config = root / "etc/edgesight/config.yaml"
     settings = load_config(config).settings
-    assert (settings.device.id, settings.mqtt.url) == ("007", "mqtt://127.0.0.1:1")
+    assert (settings.device.id, settings.mqtt.url) == ("007", "mqtt://broker.invalid")
     assert settings.updates.trusted_keys == ("/etc/edgesight/edgesight.pub",)
     assert settings.state_dir == "/var/lib/edgesight"
     assert config.stat().st_mode & 0o777 == 0o640

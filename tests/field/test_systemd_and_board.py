@@ -1,4 +1,5 @@
 import contextlib
+import signal
 import socket
 import uuid
 
@@ -7,6 +8,8 @@ import pytest
 from agent.daemon.board import earlier_throttling, read_board
 from agent.daemon.systemd import Notifier
 from agent.messages.payloads import Board
+from tests.field.stand_ins import FIRMWARE, ZONE, write_tree
+from tests.harness.waiting import wait_until
 
 
 @pytest.fixture
@@ -46,8 +49,33 @@ def test_the_watchdog_of_another_process_is_not_fed(heard, monkeypatch):
     assert heard() == []
 
 
-ZONE = "class/thermal/thermal_zone{}/temp"
-FIRMWARE = "devices/platform/soc/soc:firmware/get_throttled"
+def test_a_daemon_tells_systemd_of_its_life_and_the_broker_of_its_board(
+    broker, make_daemon, sections, heard, weather, tmp_path
+):
+    write_tree(tmp_path / "sys", {ZONE.format(0): 71_300, FIRMWARE: "50005"})
+    listener, told = broker.subscriber(), []
+
+    def tells(start, times=1):
+        def enough():
+            told.extend(heard())
+            return sum(text.startswith(start) for text in told) >= times
+
+        wait_until(enough, lambda: f"{start} among {told}")
+
+    daemon = make_daemon(broker, env={**weather, "WATCHDOG_USEC": "1000000"}, **sections).start()
+    tells("READY=1")
+    tells("WATCHDOG=1", times=2)
+    tells("STATUS=degraded: board: under-voltage, throttled")
+    daemon.signal(signal.SIGHUP)
+    tells("RELOADING=1")
+    tells("READY=1", times=2)
+    daemon.signal(signal.SIGTERM)
+    tells("STOPPING=1")
+    assert daemon.wait() == 0
+    state = listener.wait(daemon.topic("state"), lambda state: "temperature_c" in state)
+    assert (state["temperature_c"], state["throttled"]) == (71.3, ["under-voltage", "throttled"])
+
+
 HWMON = {"class/hwmon/hwmon1/name": "rpi_volt", "class/hwmon/hwmon1/in0_lcrit_alarm": "1"}
 
 
@@ -63,8 +91,6 @@ HWMON = {"class/hwmon/hwmon1/name": "rpi_volt", "class/hwmon/hwmon1/in0_lcrit_al
     ],
 )
 def test_the_board_is_read_from_sysfs(tmp_path, tree, temperature, throttled, earlier):
-    for name, text in tree.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_tree(tmp_path, tree)
     assert read_board(tmp_path) == Board(temperature_c=temperature, throttled=throttled)
     assert earlier_throttling(tmp_path) == earlier

@@ -134,12 +134,13 @@ def test_models_share_the_tpu_and_other_commands_leave_it_alone(
     assert infer.returncode == 1
     assert "has no CPU twin" in infer.stderr
     assert f"in use by edgesight process {daemon.worker().pid}" in infer.stderr
+    bench = edgesight("bench", compiled, env=tpu.env)
+    assert "in use by edgesight process" in bench.stderr
     doctor = edgesight("doctor", "-c", daemon.config_path, env=tpu.env)
     assert "in use by the daemon" in doctor.stdout
     assert tpu.events("open") == opened
 
 
-@pytest.mark.slow
 def test_an_ordinary_model_given_to_the_tpu_is_refused_plainly(files, tpu):
     arguments = (files / "plain/model.tflite", files / "red.png", "--set", "accelerator=edgetpu")
     done = edgesight("infer", *arguments, env=tpu.env)

@@ -1,4 +1,4 @@
-"""On PYTHONPATH, lets a test step a process's wall clock and decide what a name resolves to."""
+"""On PYTHONPATH, gives a test a process's wall clock, name resolution and board sensors."""
 
 import os
 import socket
@@ -23,3 +23,8 @@ def lookup(host, *arguments, **options):
 time.time = stepped_time
 time.time_ns = lambda: int(stepped_time() * 1e9)
 socket.getaddrinfo = lookup
+
+if (FOLDER / "sys").exists():
+    from agent.daemon.board import read_board
+
+    read_board.__defaults__ = (FOLDER / "sys",)
