@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -53,6 +53,7 @@ class Address(Section, kw_only=True):
 class Header(Address, kw_only=True):
     """The keys that describe a push, as against the settings it carries."""
 
+    schema: Literal[1] = 1
     conditions: Conditions = Conditions()
     #: A device waits a random part of these seconds before it fetches anything.
     spread: Annotated[float, Meta(ge=0, le=MAX_SPREAD_SECONDS)] = 0.0
@@ -123,6 +124,13 @@ def merge(local: Mapping[str, Any], content: Mapping[str, Any]) -> dict[str, Any
             raise InputError(
                 f"cameras.{name}: expected one of the device's cameras "
                 f"({', '.join(cameras) or 'it has none'}), found another name"
+            )
+    models = {name: model for name, model in (local.get("models") or {}).items() if model}
+    for name, model in content.get("models", {}).items():
+        if model is not None and name not in models and not model.get("sha256"):
+            raise InputError(
+                f"models.{name}: expected a new model's sha256 or one of the device's own models "
+                f"({', '.join(models) or 'it has none'}), found neither"
             )
     merged: dict[str, Any] = _merge(local, content, ())
     return merged

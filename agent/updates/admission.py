@@ -47,7 +47,8 @@ def _authenticate(envelope: Envelope, policy: UpdateSettings, keys: Sequence[Pub
     if not envelope.signature and not policy.allow_unsigned:
         raise Setback(
             Code.UNSIGNED,
-            "expected a signed push, found a bare document; send it with `edgesight push --key`",
+            "expected JSON with a document and its signature, found an unsigned push; "
+            "send it with `edgesight push --key`",
         )
     if envelope.signature and policy.trusted_keys:
         try:

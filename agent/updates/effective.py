@@ -84,17 +84,14 @@ def _with_paths(entry: dict[str, Any], model: ModelSettings, store: Store) -> di
     return entry
 
 
+def needs_test(old: ModelSettings | None, new: ModelSettings) -> bool:
+    light = dict.fromkeys(LIGHT_KEYS)
+    return old is None or replace(old, **light) != replace(new, **light)
+
+
 def changed_models(old: Settings, new: Settings) -> list[str]:
     """The models that must be tested before `new` takes over from `old`."""
-
-    def essence(model: ModelSettings | None) -> ModelSettings | None:
-        return model and replace(model, **dict.fromkeys(LIGHT_KEYS))
-
-    return [
-        name
-        for name, model in new.models.items()
-        if essence(model) != essence(old.models.get(name))
-    ]
+    return [name for name, model in new.models.items() if needs_test(old.models.get(name), model)]
 
 
 def models_on_trial(old: Settings, new: Settings) -> list[str]:

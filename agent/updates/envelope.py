@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -22,9 +23,9 @@ class Envelope:
         return push_id(self.document)
 
 
-class _Signed(msgspec.Struct):
-    document: str
-    signature: str | None = None
+class _Wrapper(msgspec.Struct):
+    document: Any = None
+    signature: Any = None
 
 
 def push_id(document: str | bytes) -> str:
@@ -33,7 +34,7 @@ def push_id(document: str | bytes) -> str:
 
 def wrap(document: str, signature: str | None = None) -> bytes:
     """The payload for `config/set`. Raises InputError if a device would find it too large."""
-    payload = msgspec.json.encode(_Signed(document, signature)) if signature else document.encode()
+    payload = msgspec.json.encode(_Wrapper(document, signature)) if signature else document.encode()
     _check_size(payload)
     return payload
 
@@ -43,11 +44,15 @@ def open_envelope(payload: bytes) -> Envelope:
     _check_size(payload)
     text = decode_text(payload, "the push")
     try:
-        signed = msgspec.json.decode(text, type=_Signed)
+        wrapped = msgspec.json.decode(text, type=_Wrapper)
     except (msgspec.DecodeError, RecursionError):
+        wrapped = _Wrapper()
+    if wrapped.document is None:
         # Any byte order mark stays, so that the id is the hash of the file that was sent.
         return Envelope(payload.decode())
-    return Envelope(signed.document, signed.signature or None)
+    if not isinstance(wrapped.document, str) or not isinstance(wrapped.signature, str | None):
+        raise InputError("the push: expected document and signature as text, found other values")
+    return Envelope(wrapped.document, wrapped.signature or None)
 
 
 def _check_size(payload: bytes) -> None:

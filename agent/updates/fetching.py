@@ -130,6 +130,7 @@ class Fetcher:
 
 
 def _code_of(cause: BaseException | None) -> Code:
+    """A download that failed with no error beneath it had arrived whole, with the wrong hash."""
     if cause is None:
         return Code.HASH_MISMATCH
     return Code.DISK if getattr(cause, "errno", None) in _DISK_ERRORS else Code.NETWORK

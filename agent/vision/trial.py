@@ -11,7 +11,7 @@ import msgspec
 from agent.config.model import MAX_MODEL_BYTES
 from agent.messages.updates import Code
 from agent.support.child import die_with_parent
-from agent.support.errors import EdgesightError, one_line
+from agent.support.errors import EdgesightError, InputError, one_line
 from agent.support.files import read_bounded
 from agent.updates.machine import Setback
 from agent.updates.tester import Request, Verdict
@@ -30,6 +30,19 @@ def _stand_back() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
+def _check_twin(twin: Path) -> None:
+    """Also without a TPU, so that a rollout halts at its first device."""
+    from agent.tflite.graph import EDGETPU_OPERATOR
+    from agent.tflite.reader import read_graph
+
+    try:
+        graph = read_graph(read_bounded(twin, MAX_MODEL_BYTES))
+    except InputError as error:
+        raise InputError(f"edgetpu: {error}") from None
+    if all(operator.name != EDGETPU_OPERATOR for operator in graph.operators):
+        raise InputError("edgetpu: expected the output of edgetpu_compiler, found a plain model")
+
+
 def _try(request: Request) -> None:
     import numpy as np
 
@@ -38,12 +51,11 @@ def _try(request: Request) -> None:
     from agent.model.loading import load_model, resolve_bundle
     from agent.model.proof import WrongAnswer, check_expectations
     from agent.support.paths import cache_dir
-    from agent.tflite.reader import read_graph
     from agent.vision.sources.pictures import read_picture
 
     bundle = resolve_bundle(request.model, cache_dir())
     if bundle.edgetpu:
-        read_graph(read_bounded(bundle.edgetpu, MAX_MODEL_BYTES))
+        _check_twin(bundle.edgetpu)
     if is_compiled(bundle.model):
         # The worker owns the TPU, and tests this one itself.
         describe(bundle, request.model, request.inference.runtime)

@@ -10,6 +10,7 @@ from agent.daemon.control import ask_state
 from agent.messages.topics import CHUNK_BYTES
 from tests.harness.waiting import wait_until
 from tests.updates import models
+from tests.updates.marks import slow
 from tests.updates.operator import id_of, sha256
 
 OLD, NEW = models.right("old"), models.right("new", padding=CHUNK_BYTES)
@@ -65,7 +66,7 @@ def ended(site, push):
     return site.statuses()[-1]["active_id"] == id_of(push)
 
 
-@pytest.mark.parametrize("state", ["downloading", "testing", "probation", "active"])
+@pytest.mark.parametrize("state", ["downloading", slow("testing"), "probation", slow("active")])
 def test_sigkill_in_each_state(make_site, state):
     site = make_site()
     assert kill_and_finish(site, state, (0, sha256(models.right("local")), "red"))

@@ -11,6 +11,7 @@ from agent.updates.effective import effective_settings
 from agent.updates.signature import SecretKey
 from tests.harness.programs import edgesight
 from tests.updates import models
+from tests.updates.marks import slow
 from tests.updates.operator import id_of
 
 LOCAL, PUSHED = models.right("local"), models.right("pushed")
@@ -63,7 +64,7 @@ def test_a_new_key_lets_in_the_push_that_waits_and_sighup_keeps_probation(make_s
     site.runs(PUSHED, 1)
 
 
-@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+@pytest.mark.parametrize("running", [True, slow(False)], ids=["running", "stopped"])
 def test_reset(make_site, running):
     site = make_site()
     site.version = 2**53 - 2

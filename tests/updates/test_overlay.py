@@ -37,7 +37,7 @@ def test_maps_merge_lists_replace_and_null_restores_the_default():
     assert (model.ignore, model.threshold, model.labels) == (("dog",), None, "/l.txt")
     assert (camera.max_fps, list(camera.zones)) == (5, ["door", "gate"])
     assert list(settings.models) == ["default"]
-    assert merged() == merged(models=None, cameras=None) == LOCAL.settings
+    assert merged() == merged(schema=1, models=None, cameras=None) == LOCAL.settings
 
 
 def test_a_new_model_keeps_nothing_of_the_old():
@@ -81,6 +81,7 @@ def test_what_only_the_local_file_may_set(content):
         (f"models: {{a: {{sha256: {FILE['sha256']}}}}}", "models.a.size"),
         (f"models: {{a: {{sha256: {FILE['sha256']}, url: 'file:///x'}}}}", "http"),
         (f"models: {{a: {{files: {{model.tflite: {FILE}}}}}}}", "side files"),
+        ("schema: 2", "schema"),
         ("conditions: {min_agreement: 90}", "from 0 to 1"),
     ],
 )

@@ -1,8 +1,10 @@
 """Pushes that take effect, and those that are taken back."""
 
 import json
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -12,7 +14,8 @@ from agent.messages.updates import ConfigStatus
 from tests.harness.programs import need_program
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.operator import id_of, sha256
+from tests.updates.marks import slow
+from tests.updates.operator import id_of, reference, sha256
 
 LOCAL = models.right("local")
 
@@ -101,6 +104,18 @@ def test_a_newer_push_supersedes_and_withdrawal_changes_nothing(site):
     site.stores_only()
 
 
+@pytest.mark.parametrize(
+    "camera", [{"motion": True}, slow({"trigger": "command"}), slow({"publish": "none"})], ids=str
+)
+def test_probation_gets_its_inferences_from_a_quiet_camera(make_site, camera):
+    site, model = make_site(probation=1), models.right("quiet")
+    site.daemon.configure(cameras={"front": {**site.daemon.config["cameras"]["front"], **camera}})
+    push = site.push_model(model)
+    site.daemon.start()
+    assert site.reaches(push, "active")["comparison"]["default"]["frames"] >= 2
+    assert bool(site.results()) == ("motion" in camera)
+
+
 def test_nan_on_real_frames_rolls_back(site):
     good = models.right("good")
     site.reaches(site.push_model(good), "active")
@@ -112,7 +127,7 @@ def test_nan_on_real_frames_rolls_back(site):
 @pytest.mark.parametrize(
     ("model", "conditions", "state", "code"),
     [
-        (models.right("agrees"), {"min_agreement": 0.9}, "active", None),
+        slow(models.right("agrees"), {"min_agreement": 0.9}, "active", None),
         (models.wrong(), {"min_agreement": 0.9}, "rolled_back", "disagrees"),
         (models.padded(1000), {"max_slowdown": 2}, "rolled_back", "too_slow"),
     ],
@@ -126,9 +141,7 @@ def test_conditions(site, model, conditions, state, code):
     assert seen["agreement"] == (0 if code == "disagrees" else 1)
 
 
-@pytest.mark.parametrize(
-    "harm", [signal.SIGSEGV, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("harm", [signal.SIGSEGV, slow(signal.SIGSTOP)])
 def test_a_crash_or_hang_on_probation_rolls_back_for_good(make_site, harm):
     site, model = make_site(probation=600), models.right("doomed")
     site.start()
@@ -154,6 +167,7 @@ def test_a_model_that_hangs_in_testing(make_site):
     site.assert_no_result_lost()
 
 
+@pytest.mark.slow
 def test_probation_waits_for_a_camera_and_never_blames_it(make_site):
     site, model = make_site(), models.right("first")
     del site.daemon.config["models"]
@@ -188,6 +202,27 @@ def test_mosquitto_pub_alone_with_a_file_saved_on_windows(make_site):
     assert site.reaches(overlay.read_bytes(), "active")["id"] == sha256(overlay.read_bytes())
     assert len(site.runs(LOCAL, 7)["results"]) == 1
     assert site.retained("config/active") == overlay.read_bytes()
+
+
+def test_minisign_split_and_mosquitto_pub_are_enough(make_site):
+    """The commands that the protocol's page gives, word for word."""
+    for program in ("minisign", "jq", "mosquitto_pub"):
+        need_program(program)
+    site, model = make_site(), models.right("by hand", padding=1_100_000)
+    page = Path(__file__).parents[2] / "docs/push-protocol.md"
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    upload, send = (next(b for b in blocks if word in b) for word in ("split ", "minisign "))
+    (site.folder / "birds.tflite").write_bytes(model)
+    text = site.document(models={"default": {**reference(model), **models.SETTINGS}})
+    (site.folder / "overlay.yaml").write_text(text)
+    script = (
+        "minisign -G -W -f -p edgesight.pub -s edgesight.key\n"
+        f'mosquitto_pub() {{ command mosquitto_pub -h 127.0.0.1 -p {site.broker.port} "$@"; }}\n'
+    )
+    subprocess.run(["sh", "-ec", script + upload + send], cwd=site.folder, check=True)
+    site.daemon.start()
+    site.reaches(text.encode(), "active")
+    assert site.runs(model, 1)["results"][0]["label"] == "red"
 
 
 @pytest.mark.slow

@@ -66,6 +66,11 @@ def test_oversized(site):
     assert_refused(site, b" " * (MAX_ENVELOPE_BYTES + 1), None, "too_large", "262,144")
 
 
+def test_a_document_that_is_not_wrapped_as_text(site):
+    payload = json.dumps({"document": {"version": 999}, "signature": "x"}).encode()
+    assert_refused(site, payload, None, "malformed", "as text")
+
+
 def test_not_text(site):
     assert_refused(site, MODEL + b"\xff\xfe", None, "malformed", "UTF-8")
 
@@ -95,6 +100,7 @@ def test_unreadable_document(site, text, words):
         ({"models": {"default": {"labels": "../edgesight.pub"}}}, "not_allowed", "labels"),
         ({"models": {"default": {**FILE, "files": {"../x": FILE}}}}, "invalid", "no slash"),
         ({"cameras": {"back": {"max_fps": 1}}}, "invalid", "(front)"),
+        ({"models": {"defualt": {"top_k": 1}}}, "invalid", "(default)"),
         ({"cameras": {"front": {"model": "other"}}}, "invalid", "cameras.front.model"),
         ({"models": {"default": {**FILE, "size": 2**30}}}, "too_large", "max_download_mb"),
     ],
@@ -114,6 +120,11 @@ def test_a_file_that_is_no_model(site, content):
     status = site.reaches(site.push_model(content), "rejected", code="bad_model")
     assert status["reason"].startswith("models.default: model.tflite: ")
     site.stores_only()
+
+
+def test_a_twin_that_is_not_compiled(site):
+    push = site.push_model(MODEL, edgetpu=site.upload(models.wrong()))
+    assert "edgetpu_compiler" in site.reaches(push, "rejected", code="bad_model")["reason"]
 
 
 def test_a_model_that_crashes_in_testing(site):

@@ -9,6 +9,7 @@ import pytest
 from agent.messages.topics import CHUNK_BYTES
 from tests.harness.waiting import wait_until
 from tests.updates import models
+from tests.updates.marks import slow
 from tests.updates.operator import reference, sha256
 
 
@@ -55,7 +56,7 @@ def limit_files(site, size):
 
 
 @pytest.mark.parametrize(
-    "room", [int(2.5 * CHUNK_BYTES), 0], ids=["mid-download", "from the start"]
+    "room", [int(2.5 * CHUNK_BYTES), slow(0)], ids=["mid-download", "from the start"]
 )
 def test_a_full_disk(site, room):
     model = big(f"full at {room}")
@@ -71,6 +72,7 @@ def test_a_full_disk(site, room):
     site.assert_no_result_lost()
 
 
+@pytest.mark.slow
 def test_a_rotten_file_in_the_store_is_fetched_again(site):
     model = models.right("rots")
     site.reaches(site.push_model(model), "active")
@@ -130,6 +132,10 @@ def test_http_is_bounded_by_the_declared_size(site, web):
 
 def test_spread_delays_only_a_download(site):
     model = models.right("held")
+    entry = {**site.upload(model), **models.SETTINGS, "top_k": 1}
+    # One chance in 3,600 a second that the wait is over: the marker takes far less.
+    site.reaches(site.push(models={"default": entry}, spread=3600), "downloading")
+    assert site.refusal(site.send(b"marker"))["progress"] is None
+    assert sha256(model) not in site.stored_files()
     site.reaches(site.push_model(model), "active")
-    entry = {**reference(model), **models.SETTINGS, "top_k": 1}
     site.reaches(site.push(models={"default": entry}, spread=3600), "active")
