@@ -1,0 +1,96 @@
+"""A device with two cameras, its operator, and a subscriber that misses nothing."""
+
+from tests.harness.cameras import numbered_picture, write_video
+from tests.harness.models import blob_detector, blob_frame, colour_frame
+from tests.harness.waiting import wait_until
+from tests.soak.accounts import Accounts
+from tests.updates import models
+from tests.updates.operator import Operator
+
+#: Large enough for one forgotten copy a push to show in memory or on disk.
+MODEL_BYTES = 1_000_000
+CAMERAS = ("front", "yard")
+
+
+def colours(number):
+    """A colour that changes now and then, with the detail and movement of a working camera."""
+    colour = colour_frame(models.COLOURS[number // 30 % 3], (320, 240))
+    return colour & numbered_picture(number)
+
+
+def _walk():
+    """A shape that crosses the picture, then stays away long enough to be gone."""
+    yield from (blob_frame((left, 90, left + 60, 170)) for left in range(0, 260, 10))
+    yield from (blob_frame() for _ in range(14))
+
+
+class Rig:
+    """`front` classifies an MJPEG stream, and gets the pushes. `yard` tracks a shape in a video."""
+
+    def __init__(self, make_broker, make_daemon, stream, *, probation, tune, yard_fps=10):
+        self.stream = stream
+        self.broker = make_broker("max_queued_messages 0", persistence=True).start()
+        self.daemon = daemon = make_daemon(self.broker)
+        folder = daemon.folder
+        (folder / "local.tflite").write_bytes(models.right("local"))
+        daemon.configure(
+            inference={"tune": tune},
+            updates={"trusted_keys": ["edgesight.pub"], "probation": probation},
+            models={
+                "default": {"path": "local.tflite", **models.SETTINGS},
+                "shapes": {
+                    "path": blob_detector(folder / "shapes.tflite"),
+                    "decoder": "yolo_end2end",
+                },
+            },
+            cameras={
+                "front": {"source": stream.url, "max_fps": 10},
+                "yard": {
+                    "source": write_video(folder / "walk.mp4", _walk(), yard_fps),
+                    "model": "shapes",
+                    "loop": True,
+                    "max_fps": yard_fps,
+                    "hold": 0.5,
+                    "zones": {"gate": [[0.5, 0], [1, 0], [1, 1], [0.5, 1]]},
+                },
+            },
+        )
+        # The cache counts as disk use too.
+        daemon.env["XDG_CACHE_HOME"] = str(daemon.state_dir / "cache")
+        self.operator = Operator(folder, self.broker.subscriber(daemon.topic("config/status")))
+        self.accounts = Accounts()
+        self._auditor = self.broker.subscriber(daemon.topic("camera/+/+"), client_id="accounts")
+        self._auditor.client.on_message = self.accounts.hear
+        self._states = self.broker.subscriber(daemon.topic("state"))
+
+    def state(self, condition=lambda _: True):
+        """A `state` that arrives from now on."""
+        self._states.heard.clear()
+        return self._states.wait(self.daemon.topic("state"), condition)
+
+    def recovers(self):
+        """Wait until the device is well, and both cameras' results arrive."""
+        state = self.state(lambda state: state["health"] == "ok" and state["outbox"]["depth"] < 10)
+        for camera in CAMERAS:
+            stream = self.accounts.streams[self.results(camera), state["boot"]]
+            enough = len(stream) + 3
+            wait_until(lambda s=stream, n=enough: len(s) >= n, f"results of {camera}")
+        return state
+
+    def close_accounts(self):
+        """Stop the daemon, and hear all that it sent: the broker delivers in order."""
+        assert self.daemon.stop() == 0
+        marker = self.daemon.topic("camera/soak/end")
+        self._auditor.publish(marker, b"")
+        wait_until(lambda: self.accounts.last_topic == marker, "the last message")
+
+    def results(self, camera):
+        return self.daemon.topic(f"camera/{camera}/result")
+
+    def good_model(self):
+        return models.right(f"version {self.operator.version}", MODEL_BYTES)
+
+    def clear_chunks(self, model):
+        """As `fleet prune` would, or the broker's saved state grows with each push."""
+        for index in self.operator.chunks_of(model):
+            self.operator.put_chunk(model, index, b"")

@@ -1,0 +1,62 @@
+"""Two cameras under a seeded schedule of faults: no result is lost, and nothing creeps."""
+
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from tests.soak import faults, usage
+from tests.soak.accounts import GRACE_SECONDS
+from tests.soak.length import SECONDS, SEED, TIMEOUT
+from tests.soak.rig import CAMERAS
+
+# A kill hides a leak, so kills stop early. Each phase repeats whole rounds of its faults, until a
+# share of the time has passed and at least so many times.
+PHASES = [(faults.ALL, 0.3, 1), (faults.SPARE_SUPERVISOR, 0.45, 1), (faults.SPARE_BOTH, 1, 2)]
+FRAME_SECONDS = 0.1
+
+
+def run_schedule(rig):
+    """Gives the faults' counts, and the samples that each process gave in its last life."""
+    began, counts, history = time.monotonic(), Counter(), {}
+    for phase, (kinds, share, least) in enumerate(PHASES):
+        generator, samples = random.Random(f"{SEED} {phase}"), []
+        while len(samples) < least or time.monotonic() - began < share * SECONDS:
+            for fault in generator.sample(kinds, len(kinds)):
+                print(f"{time.monotonic() - began:6.0f} s  {fault.__name__}", flush=True)
+                fault(rig, generator)
+                rig.recovers()
+                counts[fault.__name__] += 1
+            samples.append(usage.measure(rig.daemon))
+        history[phase] = samples
+    lasting = history[1] + history[2]
+    return counts, {"supervisor": lasting, "state": lasting, "worker": history[2]}
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(TIMEOUT)
+def test_faults(make_rig):
+    rig = make_rig(probation=2, tune=True)
+    accounts, began = rig.accounts, time.monotonic()
+    rig.daemon.start()
+    rig.recovers()
+    print(f"\nseed {SEED}")
+    counts, history = run_schedule(rig)
+    last = rig.recovers()
+    rig.close_accounts()
+
+    silences = [s for name in CAMERAS for s in accounts.silence_before_kills(rig.results(name))]
+    print(f"\n{time.monotonic() - began:.0f} s, {counts.total()} faults: {dict(counts)}")
+    print(
+        f"{accounts.count('/result'):,} results and {accounts.count('/event'):,} events: "
+        f"{accounts.delayed:,} delayed, {accounts.duplicates} repeated, "
+        f"{len(accounts.holes())} holes, {last['outbox']['dropped']} dropped"
+    )
+    print(f"at most {max(silences):.2f} s lost to each of {len(accounts.kills)} SIGKILLs")
+    grown = usage.creep(history)
+    assert accounts.holes() == []
+    assert last["outbox"]["dropped"] == 0
+    assert max(silences) <= GRACE_SECONDS + FRAME_SECONDS
+    assert accounts.delayed and accounts.count("/event")
+    assert grown == []

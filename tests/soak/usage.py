@@ -1,0 +1,47 @@
+"""What a daemon holds: memory, threads, descriptors and disk."""
+
+import contextlib
+import time
+
+import psutil
+
+MB = 2**20
+#: Growth that is no creep: an allocator's spare pages, and a thread pool filling up.
+SLACK = {"memory MB": 4, "threads": 2, "descriptors": 0, "disk MB": 0.5}
+
+
+def measure(daemon):
+    """The least of each figure over two seconds, which leaves out what is held for a moment."""
+    processes = {"supervisor": psutil.Process(daemon.process.pid), "worker": daemon.worker()}
+    samples = []
+    for _ in range(8):
+        sample = {("state", "disk MB"): _disk_bytes(daemon.state_dir) / MB}
+        for name, process in processes.items():
+            sample[name, "memory MB"] = process.memory_info().rss / MB
+            sample[name, "threads"] = process.num_threads()
+            sample[name, "descriptors"] = process.num_fds()
+        samples.append(sample)
+        time.sleep(0.25)
+    return {key: min(sample[key] for sample in samples) for key in samples[0]}
+
+
+def _disk_bytes(folder):
+    by_inode = {}
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.lstat()
+            by_inode[status.st_ino] = status.st_blocks * 512
+    return sum(by_inode.values())
+
+
+def creep(history):
+    """Print each figure's course, and name those that grew. `history` is samples by holder."""
+    grown = []
+    print(f"\n{'':24}{'first':>8}{'most':>8}{'last':>8}{'samples':>9}")
+    for holder, kind in history["worker"][0]:
+        values = [sample[holder, kind] for sample in history[holder]]
+        columns = "".join(f"{round(value, 1):8g}" for value in (values[0], max(values), values[-1]))
+        print(f"{holder + ' ' + kind:24}{columns}{len(values):9}")
+        if values[-1] > values[0] + SLACK[kind]:
+            grown.append(f"{holder} {kind}: {[round(value, 1) for value in values]}")
+    return grown
