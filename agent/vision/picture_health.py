@@ -10,7 +10,7 @@ from agent.vision.frames import Image, thumbnail
 #: All that a check needs to have decoded.
 LEAST_SIZE = (160, 90)
 BLANK_SECONDS = 5.0
-FROZEN_SECONDS = 8.0
+FROZEN_SECONDS = 6.0
 #: Video compression repeats a still scene exactly, until its next key frame.
 FROZEN_VIDEO_SECONDS = 30.0
 
@@ -22,6 +22,8 @@ _THUMBNAIL = (64, 36)
 _BLACK_LEVEL = 20
 #: Grey levels by which a cell must stand out from those around it to count as detail.
 _DETAIL_LEVEL = 1.5
+#: Below this brightness, detail is fainter in proportion.
+_FULL_LIGHT = 120
 #: The share of the picture that may be lit or detailed all the same.
 _STRAY_SHARE = 0.03
 #: Cameras print the time and their name along the top or the bottom.
@@ -64,4 +66,5 @@ def _blankness(image: Image) -> str | None:
     # The first blur takes out sensor noise; the second follows the glow through a cover.
     smooth = cv2.blur(grey, (3, 3))
     detail = cv2.absdiff(smooth, cv2.blur(smooth, (7, 7)))
-    return COVERED if np.mean(detail > _DETAIL_LEVEL) <= _STRAY_SHARE else None
+    level = _DETAIL_LEVEL * min(max(float(grey.mean()) / _FULL_LIGHT, 0.5), 1)
+    return COVERED if np.mean(detail > level) <= _STRAY_SHARE else None

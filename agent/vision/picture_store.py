@@ -1,6 +1,5 @@
 """A size-capped folder of JPEGs, written off the inference thread."""
 
-import atexit
 import logging
 import os
 import queue
@@ -103,7 +102,6 @@ def store_for(folder: Path) -> PictureStore:
         return _stores[folder]
 
 
-@atexit.register
 def flush_stores() -> None:
     """Finish writing the pictures that events have already named."""
     for store in list(_stores.values()):

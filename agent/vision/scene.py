@@ -60,7 +60,9 @@ class Scene:
             for track, where in self._whereabouts.items()
         )
 
-    def observe(self, findings: Sequence[Finding], size: Size, clock: float) -> list[Happening]:
+    def observe(
+        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0
+    ) -> list[Happening]:
         """Also sets `track` on each finding that belongs to a confirmed track."""
         settings = self._settings
         sparse = settings.trigger == "command"
@@ -69,7 +71,7 @@ class Scene:
             if not self._top.current:
                 self._view = None
             return self._note(self._top.observe(findings, clock, confirm, hold))
-        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold)
+        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold)
         happenings = [happening for track in ended for happening in self._end(track)]
         for track in self._tracker.tracks:
             if track not in self._whereabouts:
@@ -81,14 +83,13 @@ class Scene:
             happenings += self._visit_zones(track, clock, confirm, hold)
         return self._note(happenings)
 
-    def still(self, clock: float) -> list[Happening]:
+    def still(self, clock: float) -> None:
         """A frame that the motion gate skipped: whatever was there still is."""
         for track, where in self._whereabouts.items():
             track.stay(clock)
             for stay in where.stays.values():
                 if not stay.outside:
                     stay.last_inside = track.last_seen
-        return []
 
     def close(self, reason: str) -> list[Happening]:
         """End every track. Line counts stay, and observing may go on afterwards."""

@@ -22,6 +22,11 @@ REACH_PER_SECOND = 2.0
 MOST_REACH = 2.5
 #: An unseen object is expected to keep its speed for this long.
 COAST_SECONDS = 0.6
+#: A faint candidate has not moved, nor cleared the threshold by this share of its distance to 0
+#: or 1. Furniture that scores so comes and goes all day, so it must be found for longer.
+CLEAR_SHARE = 0.1
+UNMOVED_OVERLAP = 0.7
+FAINT_SECONDS = 10.0
 _SPEED_SMOOTHING_SECONDS = 0.2
 
 
@@ -69,6 +74,8 @@ class Track:
         self.hits = self.frames = 1
         #: Inferences in a row that have not found it.
         self.misses = 0
+        self.faint = True
+        self._first_rect = rect
         self._speed = (0.0, 0.0)
         self._votes = {finding.label: finding.score}
 
@@ -93,6 +100,11 @@ class Track:
         self.finding, self.rect, self.last_seen = finding, rect, clock
         self.hits, self.frames, self.misses = self.hits + 1, self.frames + 1, 0
 
+    def weigh(self, threshold: float) -> None:
+        clear = self.finding.score >= threshold + CLEAR_SHARE * min(threshold, 1 - threshold)
+        if clear or self.rect.overlap(self._first_rect) < UNMOVED_OVERLAP:
+            self.faint = False
+
     def miss(self) -> None:
         self.frames += 1
         self.misses += 1
@@ -111,7 +123,13 @@ class Tracker:
         self._one_per_label = one_per_label
 
     def update(
-        self, findings: Sequence[Finding], size: Size, clock: float, confirm: float, hold: float
+        self,
+        findings: Sequence[Finding],
+        size: Size,
+        clock: float,
+        confirm: float,
+        hold: float,
+        threshold: float,
     ) -> tuple[list[Track], list[Track]]:
         """Returns the tracks confirmed by this frame, and all that it ended."""
         findings = findings[:MAX_TRACKS]
@@ -133,9 +151,11 @@ class Tracker:
                 self.tracks.append(Track(finding, rect, clock))
         confirmed = []
         for track in self.tracks:
-            if track.id is None and self._is_due(track, clock, confirm, hold):
-                track.id = self._next_id()
-                confirmed.append(track)
+            if track.id is None:
+                track.weigh(threshold)
+                if self._is_due(track, clock, confirm, hold):
+                    track.id = self._next_id()
+                    confirmed.append(track)
             if not track.misses:
                 track.finding.track = track.id
         return confirmed, ended
@@ -181,6 +201,8 @@ class Tracker:
     def _is_due(self, track: Track, clock: float, confirm: float, hold: float) -> bool:
         if track.misses or track.hits < LEAST_HIT_SHARE * track.frames:
             return False
+        if track.faint and confirm > 0:
+            return lasted(track.first_seen, clock, max(confirm, FAINT_SECONDS))
         # A box within a box is mostly a passing second find, but may be a child before an adult.
         nested = confirm > 0 and any(
             other.id is not None
@@ -194,6 +216,8 @@ class Tracker:
 
 def _is_over(track: Track, clock: float, confirm: float, hold: float) -> bool:
     if track.id is None:
+        if track.faint and track.misses and lasted(track.first_seen, clock, confirm):
+            return True
         return track.misses > 1 and lasted(track.last_seen, clock, confirm)
     if not track.misses:
         # Under another label for so long, it was misnamed, or something else took its place.

@@ -4,12 +4,14 @@ import base64
 import contextlib
 import functools
 import os
+import re
 import socket
 import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -218,7 +220,7 @@ class RtspServer:
         self.url = f"rtsp://{':'.join(login)}@127.0.0.1:{self.port}/front"
         self.server = self._feeder = None
         off = ("rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "playback")
-        if b"moq:" in subprocess.run(["cat", self._mediamtx], capture_output=True).stdout:
+        if b"moq:" in Path(self._mediamtx).read_bytes():
             off += ("moq",)
         (folder / "mediamtx.yml").write_text(
             "".join(f"{protocol}: false\n" for protocol in off)
@@ -271,3 +273,34 @@ def write_h264(path, images, fps=15):
         check=True,
     )
     return path
+
+
+class Played:
+    """What a daemon published while it read its files to their end, every frame of them."""
+
+    def __init__(self, make_daemon, broker, models, cameras, **sections):
+        self.subscriber = broker.subscriber()
+        cameras = {name: {"realtime": False, **camera} for name, camera in cameras.items()}
+        models = {name: {"path": path} for name, path in models.items()}
+        self.daemon = make_daemon(broker, models=models, cameras=cameras, **sections)
+        process = self.daemon.start().process
+        # A daemon that cannot load its model or open its file would try for ever.
+        hopeless = re.compile(r"WARNING (model|camera) \S+: .*expected")
+        wait_until(
+            lambda: process.poll() is not None or hopeless.search(self.daemon.log), "the end", 280
+        )
+        assert process.poll() == 0
+        self.subscriber.wait_last(self.daemon.topic("status"), b"offline")
+
+    def heard(self, camera, kind):
+        return self.subscriber.on(self.daemon.topic(f"camera/{camera}/{kind}"))
+
+    def json(self, camera, kind):
+        return [heard.json for heard in self.heard(camera, kind)]
+
+    def events(self, camera, *fields):
+        return [tuple(event.get(name) for name in fields) for event in self.json(camera, "event")]
+
+
+def decoded(content):
+    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)

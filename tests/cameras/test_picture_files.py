@@ -1,0 +1,112 @@
+"""Pictures as cameras, phones and editors save them."""
+
+import io
+import struct
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from agent.support.errors import InputError
+from agent.vision.sources.media import count_media, iter_media
+from agent.vision.sources.pictures import decode_picture
+from tests.harness.cameras import jpeg, numbered_picture, read_number, write_video
+
+BGR = numbered_picture(5, (96, 64))
+PHOTO = Image.fromarray(BGR[..., ::-1])
+GREY = np.array(PHOTO.convert("L"))
+
+
+def written(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def assert_shows(content, expected):
+    image = decode_picture(content, "a").image
+    expected = np.array(expected.convert("RGB"))[..., ::-1]
+    assert (image.shape, image.dtype) == (expected.shape, np.uint8)
+    assert cv2.absdiff(image, expected).mean() < 6
+
+
+@pytest.mark.parametrize(
+    "form",
+    "JPEG:RGB JPEG:L JPEG:CMYK PNG:RGB PNG:RGBA PNG:L PNG:LA PNG:P PNG:1 BMP:RGB BMP:P BMP:RGBA "
+    "WEBP:RGB WEBP:RGBA TIFF:RGB TIFF:RGBA TIFF:L TIFF:LA TIFF:CMYK PPM:RGB PPM:L".split(),
+)
+def test_every_format_and_mode_gives_the_same_picture(form):
+    kind, mode = form.split(":")
+    assert_shows(written(PHOTO.convert(mode), kind), PHOTO.convert(mode))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("pixels", [GREY, BGR, cv2.cvtColor(BGR, cv2.COLOR_BGR2BGRA)])
+def test_sixteen_bits_are_scaled_to_eight(suffix, pixels):
+    content = cv2.imencode(suffix, pixels.astype(np.uint16) * 257)[1].tobytes()
+    assert_shows(content, PHOTO.convert("L") if pixels is GREY else PHOTO)
+
+
+@pytest.mark.parametrize("form", ["JPEG:RGB", "PNG:RGB", "PNG:RGBA", "WEBP:RGB", "TIFF:RGB"])
+def test_exif_orientation_is_applied(form):
+    kind, mode = form.split(":")
+    for orientation in range(1, 9):
+        photo = PHOTO.convert(mode)
+        photo.getexif()[0x0112] = orientation
+        assert_shows(written(photo, kind, exif=photo.getexif()), ImageOps.exif_transpose(photo))
+
+
+@pytest.mark.parametrize("form", ["PNG:RGBA", "PNG:LA", "PNG:P", "WEBP:RGBA", "TIFF:RGBA"])
+def test_what_is_transparent_is_white(form):
+    kind, mode = form.split(":")
+    drawing = Image.new("RGBA", (32, 32), (0, 0, 0, 0))
+    drawing.paste((0, 0, 0, 255), (0, 0, 16, 32))
+    image = decode_picture(written(drawing.convert(mode), kind), "a").image
+    assert image[:, :15].max() < 5 and image[:, 17:].min() > 250
+
+
+def test_a_large_jpeg_is_decoded_small_but_keeps_its_upright_size():
+    photo = PHOTO.resize((1600, 1200))
+    photo.getexif()[0x0112] = 6
+    picture = decode_picture(written(photo, "JPEG", exif=photo.getexif()), "a", (300, 300))
+    assert (picture.image.shape, picture.size) == ((400, 300, 3), (1200, 1600))
+    assert picture.decode_in_full().shape == (1600, 1200, 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "found an empty file"),
+        (b"<html>", "found other content"),
+        (written(PHOTO, "PNG")[:200], "found a damaged one"),
+        (b"BM" + bytes(16) + struct.pack("<ii", 20_000, 20_000), "found 20000×20000"),
+    ],
+    ids=["empty", "html", "truncated", "oversized"],
+)
+def test_a_bad_picture_is_named_in_one_line(content, words, capfd):
+    with pytest.raises(InputError, match=f"^cat.png: expected .*{words}$"):
+        decode_picture(content, "cat.png")
+    assert capfd.readouterr().err == ""
+
+
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM"]), st.integers(0, 400))
+def test_a_cut_file_is_a_picture_or_an_input_error(kind, length):
+    try:
+        assert decode_picture(written(PHOTO, kind)[:length], "a").size == (96, 64)
+    except InputError as error:
+        assert str(error).startswith("a: expected")
+
+
+def test_a_folder_is_read_in_a_file_managers_order(tmp_path):
+    (tmp_path / "more").mkdir()
+    for number, name in enumerate(["IMG 2.JPG", "img 10.jpeg", "more/é.jpg", "._img 1.jpg"]):
+        (tmp_path / name).write_bytes(jpeg(numbered_picture(number)))
+    (tmp_path / "Thumbs.db").write_bytes(b"x")
+    (tmp_path / "broken.png").write_bytes(b"x")
+    write_video(tmp_path / "z.mp4", map(numbered_picture, (3, 4))).rename(tmp_path / "z %d.MP4")
+    errors = []
+    assert [read_number(each[3]) for each in iter_media([tmp_path], errors.append)] == [*range(5)]
+    assert len(errors) == 1 and "broken.png" in str(errors[0])
+    assert count_media([tmp_path]) == 6

@@ -1,0 +1,87 @@
+"""Which frames are kept, and the folder that keeps them."""
+
+import shutil
+
+import pytest
+
+from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
+from agent.messages.payloads import Event, Finding, ModelRef
+from agent.model.decoders.result import Decoded
+from agent.vision import picture_store
+from agent.vision.frames import Frame
+from agent.vision.picture_store import PictureStore, flush_stores
+from agent.vision.pictures import Pictures
+from tests.harness.cameras import numbered_picture
+from tests.harness.waiting import PATIENCE
+
+
+def frame(second):
+    return Frame(numbered_picture(second), (320, 240), second, 1.8e9 + second, second, second)
+
+
+def event(label):
+    header = ("porch", "front", "", 0, 0, "", 0, 0.0, 0, ModelRef("", ""), "", (320, 240))
+    names = "device camera boot seq frame time uptime_ms latency_ms config_version model task size"
+    return Event(**dict(zip(names.split(), header, strict=True)), type="appeared", label=label)
+
+
+def saved(tmp_path, rules, findings):
+    pictures = Pictures("front", CameraSettings(source="0", realtime=False, save=rules), tmp_path)
+    for second, finding in enumerate(findings):
+        pictures.attach(frame(second), Decoded([finding] * (finding.score >= 0.5), finding), [])
+    flush_stores()
+    return [path.name.partition("_")[2] for path in sorted(tmp_path.rglob("*.jpg"))]
+
+
+def test_unsure_frames_are_saved_even_below_the_threshold_and_at_an_interval(tmp_path):
+    findings = [Finding("cat", 0, score) for score in (0.9, 0.35, 0.4, 0.1, 0.55)]
+    rules = SaveSettings(unsure=(0.3, 0.6), interval=2)
+    assert saved(tmp_path, rules, findings) == ["1_unsure_cat.jpg", "4_unsure_cat.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("label", "name"), [("../a/b c", "a-b-c"), ("猫" * 300, "猫" * 40), ("???", "")]
+)
+def test_any_label_makes_a_plain_file_name(tmp_path, label, name):
+    rules = SaveSettings(labels=(label,))
+    assert saved(tmp_path, rules, [Finding(label, 0, 0.9)]) == [f"0_seen_{name}.jpg"]
+
+
+def test_snapshots_keep_to_their_labels_and_interval(tmp_path):
+    rules = SnapshotSettings(labels=("Person",), interval=2)
+    pictures = Pictures("front", CameraSettings(source="0", snapshot=rules), tmp_path)
+    events = [event(label) for label in ("cat", "person", "person", "person")]
+    sent = [pictures.attach(frame(at), Decoded([]), [each]) for at, each in enumerate(events)]
+    assert [bool(jpeg) for jpeg in sent] == [False, True, False, True]
+    assert events[1].snapshot == "20270115T080001.000Z_1_appeared_person.jpg"
+
+
+def keep(store, numbers, cap=3000):
+    for number in numbers:
+        store.save(f"20270101T000000.000Z_{number}_seen_cat.jpg", lambda: bytes(1000), cap, 5)
+    store.flush(PATIENCE)
+    return sorted(int(path.name.split("_")[1]) for path in store.folder.glob("*_cat.jpg"))
+
+
+def test_the_cap_holds_across_a_restart_and_spares_other_files(tmp_path):
+    (tmp_path / "holiday.jpg").write_bytes(bytes(9000))
+    assert keep(PictureStore(tmp_path), range(5)) == [2, 3, 4]
+    assert keep(PictureStore(tmp_path), [5], cap=2000) == [4, 5]
+    assert (tmp_path / "holiday.jpg").exists()
+
+
+def test_a_folder_that_someone_removed_fills_again(tmp_path):
+    store = PictureStore(tmp_path / "front")
+    keep(store, range(3))
+    shutil.rmtree(store.folder)
+    assert keep(store, range(3, 6)) == [3, 4, 5]
+
+
+def test_a_nearly_full_disk_is_left_alone_and_reported(tmp_path, monkeypatch):
+    store = PictureStore(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(picture_store, "RESERVED_BYTES", 2**60)
+        assert keep(store, [0]) == []
+        assert "MB is free" in store.problem
+    assert keep(store, [1]) == [1]
+    assert store.problem is None
