@@ -82,7 +82,8 @@ class Lines:
         pass
 
     def finish(self, records: list[Record], outcome: str) -> None:
-        click.echo(f"{outcome}: {tally(Counter(record['state'] for record in records))}")
+        counts = Counter(record["state"] for record in records)
+        click.echo(f"{outcome.replace('_', ' ')}: {tally(counts)}")
 
 
 class JsonLines(Lines):

@@ -111,6 +111,6 @@ def send(
     if interrupted:
         view.note("interrupted: what was sent stays on the broker")
         status = status or PENDING
-    outcome = "dry run" if orders.dry_run else _OUTCOMES[status]
+    outcome = "dry_run" if orders.dry_run else _OUTCOMES[status]
     view.finish([delivery.record() for delivery in rollout.deliveries], outcome)
     sys.exit(status)

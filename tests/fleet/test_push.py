@@ -69,7 +69,8 @@ def test_an_unsigned_document_with_files_beside_it(site):
     (site.folder / "mine/birds_edgetpu.tflite").write_bytes(b"twin")
     (site.folder / "mine/names.txt").write_text("tit\nwren\n")
     (site.folder / "mine/change.yaml").write_text(
-        "\ufeffversion: 40\ndevices: [shed]\nmodels:\n  birds: {path: birds.tflite, labels: names.txt}\n",
+        "\ufeffversion: 40\ndevices: [shed]\n"
+        "models:\n  birds: {path: birds.tflite, labels: names.txt}\n",
         newline="\r\n",
     )
     arguments = ("push", "--broker", site.broker.url, "--no-check")
