@@ -13,7 +13,7 @@ from agent.support.backoff import Backoff
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.redact import redact
 from agent.vision import picture_health
-from agent.vision.frames import Frame, Picture, Size
+from agent.vision.frames import Frame, Size
 from agent.vision.sources.base import STALLED, Source
 from agent.vision.sources.opencv import STALL_SECONDS
 from agent.vision.sources.opening import is_live, open_source
@@ -34,6 +34,7 @@ OFFER_SECONDS = 1 / 30
 #: A file that has fallen further behind than this plays on from where it is.
 MOST_CATCH_UP_SECONDS = 1.0
 PROBE_SECONDS = 20.0
+UNDECODABLE = "gives only pictures that cannot be decoded"
 
 
 class Sink(Protocol):
@@ -148,9 +149,9 @@ class Capture:
         while self._grab(source):
             now = time.monotonic()
             if self._offer(source, now) != "damaged":
-                intact_at = now if self._next_check > now else intact_at
+                intact_at = now
             elif now - intact_at > STALL_SECONDS:
-                raise Failure("gives only pictures that cannot be decoded")
+                raise Failure(UNDECODABLE)
             self._index += 1
             if self._health.problem != picture_health.FROZEN:
                 moving_at = now
@@ -200,7 +201,11 @@ class Capture:
             return "damaged"
         self._status = CaptureStatus("running")
         if wanted:
-            self._sink.put(_frame(picture, self._index, unix_time, captured, clock))
+            image, size, in_full = picture
+            unique = isinstance(source, Stills) and not self._settings.loop
+            self._sink.put(
+                Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
+            )
         if check:
             self._next_check = captured + HEALTH_SECONDS
             self._health.check(picture.image, captured, self._frozen_after(source))
@@ -227,8 +232,8 @@ def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Fr
                     if time.monotonic() > deadline:
                         break
             if picture is None:
-                raise Failure("gives only pictures that cannot be decoded")
-            outcome.put(_frame(picture, 0, time.time(), time.monotonic(), 0.0))
+                raise Failure(UNDECODABLE)
+            outcome.put(Frame(picture.image, picture.size, 0, time.time(), time.monotonic(), 0.0))
         except Exception as error:
             outcome.put(Failure(_describe(error)))
 
@@ -240,11 +245,6 @@ def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Fr
     if isinstance(answer, Failure):
         raise answer
     return answer
-
-
-def _frame(picture: Picture, index: int, unix_time: float, captured: float, clock: float) -> Frame:
-    image, size, decode_in_full = picture
-    return Frame(image, size, index, unix_time, captured, clock, decode_in_full)
 
 
 def _describe(error: Exception) -> str:

@@ -52,6 +52,8 @@ class Frame:
     clock: float
     #: Set when `image` is reduced, so that only a snapshot pays for every pixel.
     decode_in_full: Callable[[], Image] | None = None
+    #: A picture file that is shown only once, which no newer frame may displace.
+    unique: bool = False
 
 
 def size_of(image: Image) -> Size:

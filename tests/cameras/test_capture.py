@@ -86,6 +86,7 @@ def test_a_folder_passes_over_a_damaged_picture(tmp_path):
     (tmp_path / "3.jpg").touch()
     with capturing(tmp_path, realtime=False) as sink:
         assert [number for _, number, _ in sink.first(3)] == [1, 2, 10]
+    assert all(frame.unique for frame in sink.frames)
 
 
 @pytest.mark.parametrize("chunked", [False, True])

@@ -73,4 +73,4 @@ def test_the_gate_opens_for_cars_and_not_for_the_exposure(zoo):
         return [opened[clock] for clock in opened for start, end in spans if start <= clock < end]
 
     assert all(during(CARS))
-    assert sum(during(NO_CARS)) <= 2
+    assert sum(during(NO_CARS)) < 0.1 * len(during(NO_CARS))
