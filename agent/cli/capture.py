@@ -52,7 +52,7 @@ def command(
     """Save pictures of one class for `teach`, as the model will see them."""
     if math.isnan(interval):
         raise InputError("--interval: expected a number of seconds, found nan")
-    name: str = to_typed(label.strip(), BareName, "LABEL")  # type: ignore[arg-type]
+    name: str = to_typed(label.strip(), BareName, "LABEL")
     folder = class_folder(output, name)
     settings, _ = effective_settings(load_config(config))
     if not settings.cameras:

@@ -1,6 +1,7 @@
 """`edgesight teach`: train a classifier from a folder of pictures for each class."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from agent.cli.downloading import fetch_with_progress
-from agent.cli.options import FILE, inference_settings, model_settings, set_option
+from agent.cli.options import FILE, F, inference_settings, model_settings, set_option
 from agent.config.loading import parse_assignments
 from agent.model.loading import resolve_bundle
 from agent.support.errors import InputError
@@ -28,7 +29,9 @@ MAX_STEPS = 100_000
 _USUAL = Recipe()
 
 
-def _recipe_option(name: str, kind: click.ParamType, text: str) -> Any:
+def _recipe_option(
+    name: str, kind: click.IntRange | click.FloatRange, text: str
+) -> Callable[[F], F]:
     default = getattr(_USUAL, name.replace("-", "_"))
     return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
 

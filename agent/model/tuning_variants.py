@@ -96,7 +96,7 @@ def choose_variant(content: bytes, runtime: str, deadline: float) -> Outcome:
             contender.run(picture)
 
     timings: dict[str, float] = {c.variant: round(min(c.seconds) * 1000, 3) for c in contenders}
-    refusals = []
+    refusals: list[str] = []
     for best in sorted(contenders, key=lambda c: min(c.seconds) * c.handicap):
         if best is shipped:
             break

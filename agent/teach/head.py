@@ -42,7 +42,8 @@ class Head:
 
 
 def divide(top: Floats, bottom: Floats | np.float32) -> Floats:
-    return top / np.maximum(bottom, EPSILON)
+    quotient: Floats = np.divide(top, np.maximum(bottom, EPSILON))
+    return quotient
 
 
 def unit(rows: Floats) -> Floats:

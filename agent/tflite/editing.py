@@ -71,7 +71,8 @@ def narrow_points(graph: Graph) -> list[int]:
     """The activations that alone carry everything from earlier operators to later ones."""
     last_use = {index: step for step, op in enumerate(graph.operators) for index in op.inputs}
     last_use |= dict.fromkeys(graph.outputs, len(graph.operators))
-    live, points = set(graph.inputs), []
+    live = set(graph.inputs)
+    points: list[int] = []
     for step, operator in enumerate(graph.operators):
         live.update(operator.outputs)
         live -= {i for i in (*operator.inputs, *operator.outputs) if last_use.get(i, 0) <= step}

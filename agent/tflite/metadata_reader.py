@@ -11,11 +11,14 @@ from agent.tflite.tables import Damaged, Source, Table, reporting_damage
 MAX_METADATA_ITEMS = 256  # in any one list: tensors, files, processing steps
 MAX_ANCHORS = 500_000
 
+_TEXT_SLOTS = {"name": 0, "description": 1, "version": 2, "author": 4, "license": 5}
+
 
 def parse_metadata(content: bytes) -> meta.Metadata:
     with reporting_damage("the model's metadata"):
         model = Source(content).root()
-        described: dict[str, Any] = {"files": _files(model, 6)}
+        described: dict[str, Any] = {key: model.text(slot) for key, slot in _TEXT_SLOTS.items()}
+        described["files"] = _files(model, 6)
         for subgraph in _list(model, 3)[:1]:
             custom = {entry.text(0): entry.blob(1) for entry in _list(subgraph, 9)}
             if detector := custom.pop(meta.DETECTOR_ENTRY, None):
@@ -24,7 +27,7 @@ def parse_metadata(content: bytes) -> meta.Metadata:
             described["inputs"] = tuple(map(_tensor, _list(subgraph, 2)))
             described["outputs"] = tuple(map(_tensor, _list(subgraph, 3)))
             described["files"] += _files(subgraph, 4)
-        return meta.Metadata(*(model.text(slot) for slot in (0, 1, 2, 4, 5)), **described)
+        return meta.Metadata(**described)
 
 
 def _list(table: Table, slot: int) -> list[Table]:
@@ -107,7 +110,7 @@ def _anchors(fixed: Table) -> NDArray[np.float32]:
         size = np.dtype(dtype).itemsize
         if positions.size and not 0 <= positions.min() <= positions.max() <= len(content) - size:
             raise Damaged("an anchor lies outside it")
-        return content[positions[:, None] + np.arange(size)].view(dtype)[:, 0]
+        return np.asarray(content[positions[:, None] + np.arange(size)]).view(dtype)[:, 0]
 
     pointers = start + 4 * np.arange(count, dtype=np.int64)
     tables = pointers + gather(pointers, "<u4")

@@ -11,7 +11,7 @@ from agent.daemon.control import ask_state
 from tests.harness.models import BGR, colour_classifier, colour_frame
 from tests.harness.programs import edgesight
 from tests.harness.waiting import wait_until
-from tests.teach.pictures import save
+from tests.teach.pictures import save, save_video
 from tests.teach.running import teach
 
 RIGHT_HALF = [0.5, 0, 1, 1]
@@ -20,12 +20,8 @@ RIGHT_HALF = [0.5, 0, 1, 1]
 @pytest.fixture
 def video(tmp_path):
     """Blue on the left. On the right, a second of red and then one of green."""
-    path = tmp_path / "light.avi"
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (128, 48))
-    for colour in ["red"] * 10 + ["green"] * 10:
-        writer.write(np.hstack([colour_frame("blue"), colour_frame(colour)]))
-    writer.release()
-    return path
+    red, green = (np.hstack([colour_frame("blue"), colour_frame(c)]) for c in ("red", "green"))
+    return save_video(tmp_path / "light.avi", [red] * 10 + [green] * 10, fps=10)
 
 
 def configure(folder, **cameras):

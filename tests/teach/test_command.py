@@ -137,7 +137,7 @@ def test_bad_options_leave_the_files_alone(pictures, backbone, output):
         teach(pictures, backbone, pictures)
     with pytest.raises(InputError, match="No such file"):
         teach(pictures / "absent", backbone, output)
-    with pytest.raises(InputError, match="expected a preprocess setting .* found threshold"):
+    with pytest.raises(InputError, match=r"expected a preprocess setting .* found threshold"):
         teach(pictures, backbone, output, "--set", "threshold=0.5")
     with pytest.raises(Failure, match="training diverged"):
         teach(pictures, backbone, output, "--learning-rate", 100, "--l2", 1, "--decay", 0)

@@ -4,7 +4,7 @@ import cv2
 import pytest
 
 from tests.harness.programs import edgesight
-from tests.teach.pictures import occupancy
+from tests.teach.pictures import save_video
 from tests.teach.running import accuracy, load
 
 pytestmark = pytest.mark.xdist_group("teach-room")
@@ -18,13 +18,12 @@ def test_the_second_half_of_the_video_is_recognised(room):
 
 
 def test_pushed_to_a_running_device_it_gives_changed_events(room, broker, make_daemon, tmp_path):
-    clip = cv2.VideoWriter(
-        str(tmp_path / "room.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 4, (768, 432)
-    )
-    for label in ("empty", "occupied"):
-        for path in [p for p in room.unseen if occupancy(int(p.stem) / 10) == label][:6]:
-            clip.write(cv2.imread(str(path)))
-    clip.release()
+    frames = [
+        cv2.imread(str(path))
+        for label in ("empty", "occupied")
+        for path in [path for path in room.unseen if path.parent.name == label][:6]
+    ]
+    save_video(tmp_path / "room.avi", frames, fps=4)
     assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
     heard = broker.subscriber("edgesight/porch/#")
     daemon = make_daemon(
