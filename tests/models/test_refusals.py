@@ -1,0 +1,110 @@
+"""What cannot be read rightly is refused by name."""
+
+import json
+
+import numpy as np
+import pytest
+
+from agent.support.errors import InputError
+from agent.tflite.metadata import Metadata, TensorMetadata
+from tests.models.exports import Export, giving, load
+
+YOLO_INPUT, CELLS = (1, 64, 64, 3), 84
+
+
+def refusal(path, **settings):
+    with pytest.raises(InputError) as caught:
+        load(path, **settings)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("task", "name"), [("segment", "mask"), ("pose", "YOLO pose"), ("obb", "oriented-box")]
+)
+def test_yolo_tasks_by_their_notes(tmp_path, task, name):
+    inside = {"metadata.json": json.dumps({"task": task, "names": {"0": "a"}})}
+    path = giving(tmp_path, np.zeros((1, 6, CELLS)), shape=YOLO_INPUT, inside=inside)
+    assert name in refusal(path)
+    assert name in refusal(path, decoder="yolo")
+
+
+@pytest.mark.parametrize(("extra", "name"), [(1, "oriented-box"), (12, "YOLO pose")])
+def test_yolo_tasks_by_their_graph(tmp_path, extra, name):
+    export = Export(YOLO_INPUT)
+    parts = [export.fixed(np.zeros((1, width, CELLS))) for width in (4, 3, extra)]
+    output = export.concatenation([export.concatenation(parts[:2], 1), parts[2]], 1)
+    assert name in refusal(export.save(tmp_path, output))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "name"),
+    [
+        ([(1, 37, CELLS), (1, 16, 16, 32)], "mask"),
+        ([(1, 32, 16, 16), (1, 3 * CELLS, 117)], "mask"),
+        ([(1, 56, CELLS)], "YOLO pose"),
+        ([(1, 300, 57)], "YOLO pose"),
+        ([(1, 300, 7)], "oriented-box"),
+        ([(1, 9, 9, 17), (1, 9, 9, 34)], "PoseNet"),
+        ([(1, 896, 16), (1, 896, 1)], "without the anchors"),
+        ([(1, 64, 64, 1)], "depth"),
+        ([(1, 64, 64, 3)], "picture-to-picture"),
+        ([(1, 2), (1, 5)], "several heads"),
+    ],
+)
+def test_by_output_shapes(tmp_path, outputs, name):
+    export = Export(YOLO_INPUT)
+    path = export.save(tmp_path, *(export.fixed(np.zeros(shape)) for shape in outputs))
+    assert name in refusal(path)
+
+
+def test_audio(tmp_path):
+    assert "audio" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 15600)))
+    assert "audio" in refusal(giving(tmp_path, [[0, 1]], shape=(15600,), name="waveform_binary"))
+    metadata = Metadata(inputs=(TensorMetadata(content="audio"),))
+    assert "audio" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 49, 40, 1), metadata=metadata))
+
+
+def test_flex_operators(tmp_path):
+    export = Export()
+    outputs = export.custom("FlexErf", [export.image], [export.tensor((1, 3))])
+    assert "Flex operators (FlexErf)" in refusal(export.save(tmp_path, *outputs))
+
+
+def test_inputs_that_are_not_one_picture(tmp_path):
+    assert "1 or 3 channels" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 32, 32, 4)))
+    assert "up to 4096" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 4097, 8, 3)))
+    export = Export()
+    export.input((1, 4), name="state")
+    assert "found 2 inputs" in refusal(export.save(tmp_path, export.fixed([[0, 1]])))
+
+
+def test_notes_are_parsed_and_never_evaluated(tmp_path):
+    inside = {"temp_meta.txt": f"{{'names': open({str(tmp_path / 'made')!r}, 'w')}}"}
+    assert "dictionary literal" in refusal(giving(tmp_path, [[0, 1]], inside=inside))
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"labels": ["a", "b"]}, "expected 3 labels, one for each class of the model, found 2"),
+        ({"labels": "coco8"}, "one of coco80, coco90"),
+        (
+            {"classes": ["persn"]},
+            "classes: the model has no class 'persn'; the nearest is 'person'",
+        ),
+        ({"ignore": ["dogs"]}, "ignore: the model has no class 'dogs'; the nearest is 'dog'"),
+        ({"decoder": "yolov9"}, "decoder: expected one of ssd"),
+        ({"decoder": "ssd"}, "expected outputs that ssd can read"),
+        ({"label_axis": 5}, "label_axis: expected an axis"),
+        ({"preprocess": {"data_format": "nchw"}}, "channels_last, channels_first, tf, th"),
+        ({"preprocess": {"data_format": "th"}}, "expected channels_last for the input"),
+        ({"preprocess": {"std": 0}}, "a std to divide by"),
+        ({"preprocess": {"mean": [1, 2]}}, "one number or three"),
+        ({"preprocess": {"size": [8, 8]}}, "the model's fixed [32, 32]"),
+    ],
+)
+def test_settings_that_do_not_fit(tmp_path, settings, message):
+    path = giving(tmp_path, [[0, 1, 2]], beside={"labels.txt": "person\ncat\ndog"})
+    assert message in refusal(path, **settings)
