@@ -59,6 +59,8 @@ class Ledger:
             return alone, None
         try:
             settings = combine(local, self.overlay(active), self.store)
+            if not all(self.store.file(file).exists() for file in self.overlay(active).files()):
+                return alone, unusable(active, "a file was lost or damaged, and is fetched again")
             self.store.lay_out(self.overlay(active))
         except (InputError, OSError) as error:
             return alone, unusable(active, one_line(error))

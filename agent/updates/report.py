@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent.link.link import Link
 from agent.messages.payloads import encode
 from agent.messages.topics import Topics
-from agent.messages.updates import Comparison, ConfigStatus, PushState, Refusal
+from agent.messages.updates import UNDER_WAY, Comparison, ConfigStatus, PushState, Refusal
 from agent.updates.machine import Record, Setback, status_of
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,16 @@ class Reporter:
         self._send(self._status)
 
     def waiting(self, cause: Setback) -> None:
-        if self._status.reason != str(cause):
+        if self._status.state not in UNDER_WAY:
+            log.warning("a lost file of the overlay cannot be fetched yet: %s", cause)
+        elif self._status.reason != str(cause):
             log.warning("push %s waits: %s", self._status.version, cause)
             self._send(replace(self._status, code=cause.code, reason=str(cause)))
 
     def progress(self, share: float, comparison: dict[str, Comparison] | None = None) -> None:
         """Report a step forward, which ends any wait."""
-        if share <= self._furthest:
-            # A retry that is no further than the last has not mended anything yet.
+        # A retry that is no further than the last has not mended anything yet.
+        if share <= self._furthest or self._status.state not in UNDER_WAY:
             return
         self._furthest = share
         gain = share - (self._status.progress or 0)

@@ -1,6 +1,7 @@
 """The work of each state. It may be cancelled anywhere, and begins again from the record."""
 
 import asyncio
+import contextlib
 import logging
 
 from agent.config.overlay import NotAllowed, Overlay
@@ -51,6 +52,22 @@ class Steps:
         while not ledger.saved:
             await ledger.note(ledger.record)
             await asyncio.sleep(backoff.next())
+        if ledger.record.active:
+            # What cannot be mended here is in `state` already, and the next push tries again.
+            with contextlib.suppress(InputError, OSError, Setback):
+                await self._mend(await in_thread(ledger.overlay, ledger.record.active))
+
+    async def _mend(self, overlay: Overlay) -> None:
+        """Fetch again what a worn card has lost of the active overlay."""
+        if not all([await in_thread(self._ledger.store.holds, file) for file in overlay.files()]):
+            await self._run_last_good()
+            await self._download(overlay, self._ledger.good)
+            await self._run_last_good()
+
+    async def _run_last_good(self) -> None:
+        ledger = self._ledger
+        ledger.adopt(ledger.local, *await in_thread(ledger.last_good, ledger.local))
+        await self._stage.settle(ledger.good)
 
     def _failed(self, error: Exception) -> Record:
         if not isinstance(error, Setback):

@@ -1,5 +1,6 @@
 """Kills, power cuts and restarts."""
 
+import itertools
 import json
 import signal
 from pathlib import Path
@@ -14,17 +15,10 @@ from tests.updates.marks import slow
 from tests.updates.operator import id_of, sha256
 
 OLD, NEW = models.right("old"), models.right("new", padding=CHUNK_BYTES)
-#: More than the changes that one update makes to the store.
-MOST_STEPS = 48
 
 
 def journal(site):
     return [json.loads(line) for line in (site.folder / "journal").read_text().splitlines()]
-
-
-def push_new(site):
-    files = {"labels.txt": site.upload(b"rouge\nvert\nbleu\n")}
-    return site.push_model(NEW, labels="labels.txt", files=files)
 
 
 def site_with_old_overlay(make_site):
@@ -33,59 +27,58 @@ def site_with_old_overlay(make_site):
     site.daemon.start()
     site.reaches(push, "active")
     site.daemon.stop()
-    (site.folder / "journal").unlink()
     return site
 
 
-def kill_and_finish(site, step, old):
-    """Tells whether the update was long enough to meet its kill."""
-    boots = site.boots()
+def overlay_seen(result):
+    return result["config_version"], result["model"]["sha256"], result["results"][0]["label"]
+
+
+def kill_and_finish(site, step):
+    """Push a new model with new labels. Tells whether the update lasted until its kill."""
+    old, heard = overlay_seen(site.result()), len(site.results())
+    label = f"red {site.version}"
+    model, labels = models.right(label, padding=CHUNK_BYTES), f"{label}\ngreen\nblue\n".encode()
     (site.folder / "kill").write_text(str(step))
-    push = push_new(site)
-    site.daemon.start()
-    wait_until(lambda: site.daemon.process.poll() or (site.statuses()[-1:] and ended(site, push)))
-    if site.daemon.process.poll() is None:
-        site.daemon.stop()
-    killed = site.daemon.process.returncode == -signal.SIGKILL
+    push = site.push_model(model, labels="labels.txt", files={"labels.txt": site.upload(labels)})
+    new = site.version, sha256(model), label
+
+    def finished():
+        active = site.statuses()[-1]["active_id"] == id_of(push)
+        return active and len(site.stored_files()) <= 4 and not list(site.store.rglob("*.tmp"))
+
+    wait_until(lambda: site.daemon.process.poll() or finished(), "the kill or the end")
     (site.folder / "kill").unlink(missing_ok=True)
-    site.start()
+    if killed := site.daemon.process.poll() == -signal.SIGKILL:
+        site.daemon.start()
     site.reaches(push, "active")
-    site.runs(NEW, site.version)
-    seen = {
-        (result["config_version"], result["model"]["sha256"], result["results"][0]["label"])
-        for result in site.results()
-        if result["boot"] not in boots
-    }
-    assert seen <= {(site.version, sha256(NEW), "rouge"), old}
+    site.result(lambda result: overlay_seen(result) == new)
+    wait_until(finished, "the store to hold two overlays' files, and no draft")
+    assert set(map(overlay_seen, site.results()[heard:])) <= {old, new}
     assert not list(site.store.rglob("*.chunks"))
-    wait_until(lambda: not list(site.store.rglob("*.tmp")), "the drafts to go")
     return killed
 
 
-def ended(site, push):
-    return site.statuses()[-1]["active_id"] == id_of(push)
-
-
 @pytest.mark.parametrize("state", ["downloading", slow("testing"), "probation", slow("active")])
-def test_sigkill_in_each_state(make_site, state):
-    site = make_site()
-    assert kill_and_finish(site, state, (0, sha256(models.right("local")), "red"))
+def test_sigkill_in_each_state(site, state):
+    assert kill_and_finish(site, state)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", range(1, MOST_STEPS))
-def test_sigkill_before_every_change_to_the_store(make_site, step):
-    site = site_with_old_overlay(make_site)
-    kill_and_finish(site, step, (1, sha256(OLD), "red"))
+@pytest.mark.timeout(1800)
+def test_sigkill_before_every_change_to_the_store(site):
+    # With two overlays behind it, an update also has files to remove.
+    assert not any(kill_and_finish(site, "never") for _ in range(2))
+    unmet = next(step for step in itertools.count(1) if not kill_and_finish(site, step))
+    assert unmet > 30
 
 
 def test_files_are_written_synced_and_renamed_before_the_overlay_is_current(make_site):
     site = make_site()
-    push = push_new(site)
+    push = site.push_model(NEW, files={"notes.txt": site.upload(b"a side file")})
     site.daemon.start()
     site.reaches(push, "active")
     steps = journal(site)
-    assert len(steps) < MOST_STEPS
     synced_at, unsynced_names, durable, states = {}, set(), set(), []
     for step in steps:
         if step["do"] == "write":
@@ -142,6 +135,20 @@ def test_the_overlay_survives_a_restart_with_no_broker(make_site):
 def running_state(site):
     state = ask_state(site.daemon.state_dir)
     return state and "front" in state.cameras and state.cameras["front"].inferences and state
+
+
+def test_a_model_that_rots_on_the_card_is_fetched_again_by_itself(make_site):
+    site = site_with_old_overlay(make_site)
+    site.put_chunk(OLD, 0, b"")
+    (site.store / "files" / sha256(OLD)).write_bytes(models.wrong())
+    status = site.statuses()[-1]
+    site.daemon.start()
+    site.state(lambda state: "lost or damaged" in str(state["problems"]))
+    site.runs(models.right("local"), 0)
+    site.upload(OLD)
+    site.runs(OLD, 1)
+    site.state(lambda state: state["health"] == "ok")
+    assert site.statuses()[-1] == status
 
 
 def test_an_unreadable_store_is_set_aside_and_reported(make_site):

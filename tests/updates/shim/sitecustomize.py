@@ -1,9 +1,9 @@
 """Watches and harms a daemon from inside, when this folder is on its PYTHONPATH.
 
 $SHIM_FOLDER/journal gets a line for each change that the supervisor makes to the update store.
-$SHIM_FOLDER/kill, if there, holds a count or a state: the supervisor gets SIGKILL just before
-that change, or just after it has stored that state. $SHIM_FOLDER/trial holds "crash" or "hang",
-which the test process does as it opens its model.
+$SHIM_FOLDER/kill, if there, holds a count or a state: the supervisor gets SIGKILL when changes
+have used up the count, or just after it has stored that state. $SHIM_FOLDER/trial holds "crash"
+or "hang", which the test process does as it opens its model.
 """
 
 import json
@@ -14,7 +14,6 @@ import time
 from pathlib import Path
 
 FOLDER = Path(os.environ["SHIM_FOLDER"])
-changes = 0
 
 
 def order(name):
@@ -27,12 +26,12 @@ def die():
 
 
 def record(action, path, **details):
-    global changes
     if "/state" not in str(path) or "/updates" not in str(path):
         return
-    changes += 1
-    if order("kill") == str(changes):
+    if (count := order("kill")) == "1":
         die()
+    elif count and count.isdigit():
+        (FOLDER / "kill").write_text(str(int(count) - 1))
     size = Path(path).stat().st_size if Path(path).is_file() else None
     with (FOLDER / "journal").open("a") as journal:
         print(json.dumps({"do": action, "path": str(path), "size": size, **details}), file=journal)
