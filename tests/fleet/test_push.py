@@ -59,7 +59,8 @@ def test_a_failure_is_reported_and_the_active_envelope_restored(site):
 
     unsigned = run("push", "porch", "--broker", site.broker.url, "--set", "cameras.front.hold=1")
     assert unsigned.status == 1
-    assert "porch: refused (version 4): expected a signed push" in unsigned.output
+    assert "porch: refused (version 4): " in unsigned.output
+    assert "--key" in unsigned.output
 
 
 def test_an_unsigned_document_with_files_beside_it(site):
