@@ -20,6 +20,8 @@ MOST_GAIN = 2.0
 LINGER_SECONDS = 0.5
 #: Whatever the gate cannot see is found within this time.
 REFRESH_SECONDS = 10.0
+#: How often a still scene is looked at. Decoding frames for the gate costs more than the gate.
+RESTING_FPS = 5.0
 
 # No tone curve is a pure gain, so a large correction leaves a little behind.
 _GAIN_SLACK = 25

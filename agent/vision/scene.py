@@ -58,6 +58,7 @@ class Scene:
             and track.last_named >= track.last_seen
             and all(stay.entered and not stay.outside for stay in where.stays.values())
             for track, where in self._whereabouts.items()
+            if track.id is not None or not track.faint
         )
 
     def observe(

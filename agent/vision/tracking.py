@@ -75,6 +75,8 @@ class Track:
         #: Inferences in a row that have not found it.
         self.misses = 0
         self.faint = True
+        #: Seconds between inferences that both found it. Time that the gate skipped is left out.
+        self.found_for = 0.0
         self._first_rect = rect
         self._speed = (0.0, 0.0)
         self._votes = {finding.label: finding.score}
@@ -87,6 +89,7 @@ class Track:
     def see(self, finding: Finding, rect: Rect, clock: float) -> None:
         if (elapsed := clock - self.last_seen) > 0:
             weight = 1.0 if self.hits == 1 else elapsed / (elapsed + _SPEED_SMOOTHING_SECONDS)
+            self.found_for += 0 if self.misses else elapsed
             across, down = self._speed
             self._speed = (
                 across + weight * ((rect.x - self.rect.x) / elapsed - across),
@@ -202,7 +205,7 @@ class Tracker:
         if track.misses or track.hits < LEAST_HIT_SHARE * track.frames:
             return False
         if track.faint and confirm > 0:
-            return lasted(track.first_seen, clock, max(confirm, FAINT_SECONDS))
+            return lasted(0, track.found_for, max(confirm, FAINT_SECONDS))
         # A box within a box is mostly a passing second find, but may be a child before an adult.
         nested = confirm > 0 and any(
             other.id is not None

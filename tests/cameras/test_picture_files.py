@@ -33,13 +33,19 @@ def assert_shows(content, expected):
 
 
 @pytest.mark.parametrize(
-    "form",
-    "JPEG:RGB JPEG:L JPEG:CMYK PNG:RGB PNG:RGBA PNG:L PNG:LA PNG:P PNG:1 BMP:RGB BMP:P BMP:RGBA "
-    "WEBP:RGB WEBP:RGBA TIFF:RGB TIFF:RGBA TIFF:L TIFF:LA TIFF:CMYK PPM:RGB PPM:L".split(),
+    ("kind", "modes"),
+    [
+        ("JPEG", "RGB L CMYK"),
+        ("PNG", "RGB RGBA L LA P 1"),
+        ("BMP", "RGB RGBA P"),
+        ("WEBP", "RGB RGBA"),
+        ("TIFF", "RGB RGBA L LA CMYK"),
+        ("PPM", "RGB L"),
+    ],
 )
-def test_every_format_and_mode_gives_the_same_picture(form):
-    kind, mode = form.split(":")
-    assert_shows(written(PHOTO.convert(mode), kind), PHOTO.convert(mode))
+def test_every_format_and_mode_gives_the_same_picture(kind, modes):
+    for mode in modes.split():
+        assert_shows(written(PHOTO.convert(mode), kind), PHOTO.convert(mode))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

@@ -64,6 +64,20 @@ def test_six_people_make_six_visits(
     assert share < 0.9 if gate else share > 0.99
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("gate", [False, True])
+def test_four_cars_cross_a_line(make_daemon, broker, zoo, gate):
+    """From overhead the model takes them for telephones and worse, but it does find them."""
+    road = {"lines": {"middle": [[0, 0.5], [1, 0.5]]}, "anchor": "center", "motion": gate}
+    models = {"default": zoo / "models/ssd-metadata/model.tflite"}
+    played = Played(
+        make_daemon, broker, models, {"road": {"source": zoo / "videos/cars.mp4", **road}}
+    )
+    directions = [way for (way,) in played.events("road", "direction") if way]
+    assert directions == ["up", "down", "up", "down"]
+    assert played.json("road", "summary")[-1]["lines"] == {"middle": {"up": 2, "down": 2}}
+
+
 def test_the_gate_opens_for_cars_and_not_for_the_exposure(zoo):
     gate = MotionGate()
     frames = iter_media([zoo / "videos/cars.mp4"])

@@ -82,6 +82,15 @@ def test_furniture_that_flickers_at_the_threshold_never_appears():
     assert play((frames(50, 500, score=0.52) + nothing(30)) * 5) == []
 
 
+def test_such_furniture_does_not_hold_the_gate_open_as_a_newcomer_does():
+    scene = new_scene()
+    play(frames(2, 500, score=0.52), scene=scene)
+    assert scene.settled
+    scene.still(20)
+    assert scene.observe([at(500, score=0.52), at(900)], SIZE, 20.1, threshold=0.5) == []
+    assert not scene.settled
+
+
 def test_a_low_score_counts_once_it_moves_or_has_held_steady():
     assert play([[at(100 + 10 * step, score=0.5)] for step in range(9)], "frame") == [
         ("appeared", 5)
