@@ -29,6 +29,8 @@ class _Loader(yaml.SafeLoader):
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise _refusal(f"expected at most {MAX_DEPTH} levels of nesting, found more", event)
+        if tag := getattr(event, "tag", None):
+            raise _refusal(f"expected a plain value, found the tag {tag[:40]!r}", event)
         before = self._values
         node = super().compose_node(parent, index)
         if isinstance(event, yaml.AliasEvent):
@@ -102,5 +104,5 @@ def _parse_yaml(text: str, name: object) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = (error.problem or "not YAML").replace("character '\\t'", "a tab (use spaces)")
         raise InputError(f"{name}{line}: {one_line(problem)}") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{name}: expected YAML text: {one_line(error, 80)}") from None

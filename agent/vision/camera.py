@@ -98,7 +98,7 @@ class Camera:
             return
         unpublished = route.settings.trigger == "command" and not triggers
         job = Job(frame, route, original, triggers, unpublished)
-        self._dispatcher.offer(self.lane, job, keep_all=every_frame)
+        self._dispatcher.offer(self.lane, job, keep_all=every_frame or original.unique)
 
     def _skips(self, frame: Frame, route: Route, every_frame: bool) -> bool:
         moved = self._gate.moved(frame.image, frame.clock)

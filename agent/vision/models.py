@@ -14,6 +14,7 @@ from agent.model.proof import check_expectations
 from agent.model.runtime import runtime_version
 from agent.support import paths
 from agent.support.errors import EdgesightError, Failure, one_line
+from agent.updates.effective import needs_test
 from agent.vision.probation import Probation
 from agent.vision.slot import Slot
 from agent.vision.sources.opening import is_live
@@ -79,7 +80,10 @@ class ModelPool:
                 reuse=running,
                 spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
             )
-            if not running or slot.model.engine is not running.engine:
+            new_engine = not running or slot.model.engine is not running.engine
+            if new_engine or (
+                plan.strict and before and needs_test(before.settings, slot.settings)
+            ):
                 self._first_run(slot, slot.model, prove=plan.strict)
             slot.problem = slot.model.fallback
         except Exception as error:

@@ -11,8 +11,8 @@ from agent.messages.worker import FromWorker, Observed
 from agent.model.decoders.result import Decoded
 from agent.vision.dispatch import Route
 from agent.vision.frames import Frame
-from agent.vision.pictures import Pictures
 from agent.vision.happenings import Happening
+from agent.vision.pictures import Pictures
 from agent.vision.scene import Scene, SceneView
 
 
