@@ -15,6 +15,7 @@ MAX_LABEL_LENGTH = 500
 MAX_YAML_CHARACTERS = 256 * 1024
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*:\s*|\s+)(\S.*)")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _PBTXT_START = re.compile(r"^[ \t]*item\s*:?\s*\{", re.MULTILINE)
 _PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[\w-]+""")
 _WRAPPERS = ("names", "labels", "classes", "class_names", "id2label")
@@ -31,12 +32,11 @@ class LabelList:
 
     def __post_init__(self) -> None:
         names = [*self.lines, *(self.numbered or {}).values()]
-        if (count := max(len(self.lines), max(self.numbered or [0]))) > MAX_LABELS and (
-            len(self.lines) > MAX_LABELS or not self.lines
-        ):
+        # On lines, a huge number may be part of a name.
+        if (count := len(self.lines) or max(self.numbered or [0])) > MAX_LABELS:
             raise InputError(f"{self.source}: expected at most {MAX_LABELS} labels, found {count}")
         for name in names:
-            if len(name) > MAX_LABEL_LENGTH or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", name):
+            if len(name) > MAX_LABEL_LENGTH or _UNPRINTABLE.search(name):
                 raise InputError(
                     f"{self.source}: expected printable labels of at most {MAX_LABEL_LENGTH} "
                     f"characters, found {name[:40]!r}"
@@ -74,7 +74,7 @@ def parse_yaml(text: str, source: str) -> Any:
         )
     try:
         return yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         raise InputError(f"{source}: expected YAML, found: {one_line(error, 200)}") from None
 
 

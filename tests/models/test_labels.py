@@ -75,6 +75,8 @@ def test_imagenet_with_and_without_its_background():
         ("labels.json", '{"999999999": "a"}', f"at most {MAX_LABELS}"),
         ("labels.json", "[" * 100_000, "expected JSON"),
         ("labels.yaml", "names: [a", "expected YAML"),
+        ("labels.yaml", r'["\U99999999"]', "expected YAML"),
+        ("labels.json", r'["\ud800"]', "printable"),
         ("labels.yaml", "train: images", "found neither"),
         ("labels.pbtxt", "item { id: 1 }", "an id and a name"),
     ],

@@ -23,7 +23,8 @@ def recognise(evidence: Evidence) -> Reading | None:
         return None
     if shape[class_axis(shape, evidence.settings.label_axis)] != classes:
         raise InputError(
-            f"label_axis: expected the long axis of {list(shape)}, found {evidence.settings.label_axis}"
+            f"label_axis: expected the long axis of {list(shape)}, "
+            f"found {evidence.settings.label_axis}"
         )
     last = evidence.last_operator()
     if last == "ARG_MAX":
