@@ -1,6 +1,7 @@
 """edgesight infer"""
 
 import contextlib
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -48,6 +49,8 @@ def command(
 
     MODEL is a .tflite, an export's folder or zip, or a catalogue name.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     settings, files = model_settings(model, assignments), media_files(media)
     total = count_media(files)
     if context.get_parameter_source("tune") is ParameterSource.DEFAULT:

@@ -50,7 +50,8 @@ def fit_labels(
     for names, note in candidates:
         if count is None or len(names) == count:
             unnamed = ("", PLACEHOLDER, "n/a") if names.count("n/a") > 1 else ("", PLACEHOLDER)
-            return tuple(str(i) if n in unnamed else n for i, n in enumerate(names)), note
+            spaced = (name.replace("\N{NO-BREAK SPACE}", " ") for name in names)
+            return tuple(str(i) if n in unnamed else n for i, n in enumerate(spaced)), note
     found = f"{len(labels.numbered or filled)}"
     if labels.numbered:
         found += f", numbered {min(labels.numbered)} to {max(labels.numbered)}"

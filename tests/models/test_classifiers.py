@@ -163,6 +163,24 @@ def test_scaling_inside_the_graph_is_not_done_twice(tmp_path, step, constant, pi
     assert (centre_pixel(model), model.spec.warnings) == (pixel, ())
 
 
+@pytest.mark.parametrize(
+    ("scaling", "layer", "pixel"),
+    [
+        (1 / 255, "sequential_1/conv2d_1/Relu", list(RGB)),
+        (1, "sequential_1/conv2d_1/Relu", UNIT),
+        (1, "mobilenetv2_1.00_224/Conv1/Conv2D", SYMMETRIC),
+        (1, "model/vgg16/block1_conv1/Relu", approx([-73.939, -16.779, 76.32])),
+    ],
+)
+def test_a_bare_models_first_layer_guides_the_guess(tmp_path, scaling, layer, pixel):
+    export = Export()
+    weights = np.random.default_rng(0).uniform(-0.2, 0.2, (3, 3, 3, 3)) * scaling
+    scores = export.softmax(export.mean(export.conv2d(export.image, weights, name=layer)))
+    model = load(export.save(tmp_path, scores, beside=ABC))
+    assert centre_pixel(model) == pixel
+    assert model.spec.warnings[0].startswith("assumed mean")
+
+
 def test_metadata_normalises_each_channel_and_sets_the_threshold(tmp_path):
     image = TensorMetadata(normalization=Normalization((100, 50, 10), (50, 25, 4)))
     files = (*LABELLED, AssociatedFile("fr.txt", "TENSOR_AXIS_LABELS", "fr"))

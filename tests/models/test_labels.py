@@ -20,6 +20,7 @@ def names(text, name="labels.txt", count=3, background=Background.MAYBE):
     [
         ("labels.txt", "no\nhot dog\népée"),
         ("labels.txt", "\n no \n\nhot dog\t\népée\n\n\n"),
+        ("labels.txt", "no\nhot\xa0dog\népée"),
         ("labels.txt", "0 no\n1 hot dog\n2 épée\n"),
         ("labels.txt", "2\tépée\n0\tno\n1\thot dog\n"),
         ("labels.txt", "1: no\n2: hot dog\n3: épée\n"),

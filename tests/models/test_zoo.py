@@ -1,6 +1,7 @@
 """Real exports give their known answers, with only the settings that a case names."""
 
 import json
+import zipfile
 
 import pytest
 
@@ -65,3 +66,18 @@ def test_inspect_reads_every_model_and_marks_no_stated_value_as_a_guess(zoo):
     assert mnist["settings"]["preprocess.std"]["origin"] == "guess"
     assert reports["edgetpu-pair/model_edgetpu"]["edgetpu"]["compiled"]
     assert reports["edgetpu-pair/model"]["edgetpu_twin"]["compiled"]
+
+
+@pytest.mark.parametrize("name", ["yolov8n-int8", "yolo26n-nchw", "yolo26n-end2end"])
+def test_a_yolo_that_has_lost_its_notes_is_read_the_same(zoo, tmp_path, name):
+    whole = zoo / "models" / name / "model.tflite"
+    with zipfile.ZipFile(whole) as archive:
+        start = archive.infolist()[0].header_offset
+    (bare := tmp_path / "bare.tflite").write_bytes(whole.read_bytes()[:start])
+
+    def values(*arguments):
+        settings = json.loads(run_inspect(*arguments, "--json").stdout)["spec"]["settings"]
+        return {key: known["value"] for key, known in settings.items()}
+
+    assert values(bare, "--set", "labels=coco80") == values(whole)
+    assert len(values(bare)["labels"]) in (0, 80)
