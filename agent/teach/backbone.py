@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +49,9 @@ class Backbone:
     def length(self) -> int:
         return math.prod(self.spec.outputs[0].shape)
 
-    def embed(self, paths: Sequence[Path], read: Reader) -> Iterator[Floats | InputError]:
+    def embed(
+        self, paths: Sequence[Path], read: Reader
+    ) -> Generator[Floats | InputError, None, None]:
         """For each file in turn, its embedding or why it is not a picture. Uses every core."""
         content, cores = write_graph(self.graph), usable_cores()
         idle = [(Session(content, self.runtime), Preprocessor(self.spec)) for _ in range(cores)]

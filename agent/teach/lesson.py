@@ -1,6 +1,7 @@
 """From pictures to a written model."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,13 +104,15 @@ def _embed(
     embeddings = np.empty((len(files), backbone.length), np.float32)
     pictures: list[Example] = []
     unreadable = []
-    for file, result in zip(files, backbone.embed([f.path for f in files], read), strict=True):
-        if isinstance(result, InputError):
-            unreadable.append(Skipped(file.path, str(result).removeprefix(f"{file.path}: ")))
-        else:
-            embeddings[len(pictures)] = result
-            pictures.append(file)
-        advance()
+    # Closed at once on Ctrl-C, or its threads would first read every picture.
+    with closing(backbone.embed([file.path for file in files], read)) as results:
+        for file, result in zip(files, results, strict=True):
+            if isinstance(result, InputError):
+                unreadable.append(Skipped(file.path, str(result).removeprefix(f"{file.path}: ")))
+            else:
+                embeddings[len(pictures)] = result
+                pictures.append(file)
+            advance()
     examples.check_no_class_is_empty(pictures, unreadable)
     embeddings = embeddings[: len(pictures)]
     if not np.isfinite(embeddings).all():

@@ -19,6 +19,9 @@ _SQUASHING = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"}
 _RELABELLING = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE", "CAST"}
 _POOLING = {"AVERAGE_POOL_2D", "MEAN"}
 _DENSE = {"FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL"}
+_LEAST_INPUTS = dict.fromkeys({*_SQUASHING, *_RELABELLING, *_POOLING, *_DENSE, "RELU"}, 1) | {
+    "ADD": 2
+}
 
 
 def gives_a_map(graph: Graph) -> bool:
@@ -29,6 +32,9 @@ def cut_backbone(graph: Graph, input_shape: tuple[int, ...]) -> Graph:
     """A graph of fixed size whose one output is the features, as float32 [1, length]."""
     if any(operator.name == EDGETPU_OPERATOR for operator in graph.operators):
         raise InputError("expected a backbone that runs on the CPU, found one for the Edge TPU")
+    for operator in graph.operators:
+        if len(operator.inputs) < _LEAST_INPUTS.get(operator.name, 0):
+            raise InputError(f"the model is damaged: its {operator.name} lacks an input")
     shapes = [graph.tensors[output].shape for output in graph.outputs]
     if len(shapes) > 1 or (gives_a_map(graph) and not _could_be_features(shapes[0])):
         found = "several outputs" if len(shapes) > 1 else f"the output {list(shapes[0])}"
