@@ -24,14 +24,17 @@ def film_still_scene(rig, *output):
 
 @contextlib.contextmanager
 def sources(rig):
-    video = rig.folder / "still.mp4"
-    # As a camera encodes: a fixed rate, a key frame every two seconds and no reordering.
-    h264 = "-frames:v 120 -c:v libx264 -preset veryfast -b:v 2M -g 60 -bf 0 -pix_fmt yuv420p"
-    film_still_scene(rig, *h264.split(), video)
+    # As a camera encodes: a key frame every two seconds and no reordering.
+    h264 = "-frames:v 120 -c:v libx264 -preset veryfast -g 60 -bf 0 -pix_fmt yuv420p"
+    videos = {}
+    # A fixed rate spends its bits on the noise, and the gate cannot save their decoding.
+    for name, rate in {"constant quality": "-crf 23", "2 Mbit/s": "-b:v 2M"}.items():
+        video = videos[f"H.264 at {name}"] = rig.folder / f"still-{len(videos)}.mp4"
+        film_still_scene(rig, *h264.split(), *rate.split(), video)
     film_still_scene(rig, "-frames:v", str(FPS), "-q:v", "5", rig.folder / "still-%02d.jpg")
     jpegs = [path.read_bytes() for path in sorted(rig.folder.glob("still-*.jpg"))]
     with MjpegServer(lambda number: jpegs[number % FPS], fps=FPS) as server:
-        yield {"MJPEG": server.url, "H.264 file": video}
+        yield {"MJPEG": server.url, **videos}
 
 
 def cost(rig, source, gate, seconds):
@@ -69,7 +72,7 @@ def compare(rig, name, source, seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=8)
     seconds = parser.parse_args().seconds
     with rig() as made, sources(made) as kinds:
         for name, source in kinds.items():

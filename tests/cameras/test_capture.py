@@ -101,6 +101,23 @@ def test_a_reader_that_was_held_up_gets_the_newest_frame(chunked):
         assert sink.first(taken + 1)[-1][1] >= newest - 1
 
 
+@pytest.mark.parametrize("digest", [False, True])
+@pytest.mark.parametrize("path", ["stream", "still.jpg?size=2"])
+def test_a_camera_that_asks_for_a_login_gets_it(digest, path):
+    with (
+        MjpegServer(login="admin:p@ss word", digest=digest) as server,
+        capturing(f"http://admin:p@ss word@127.0.0.1:{server.port}/{path}", fps=30) as sink,
+    ):
+        assert [index for index, _, _ in sink.first(8)] == [*range(8)]
+
+
+@pytest.mark.slow
+def test_a_stream_of_nothing_but_damaged_frames_is_opened_afresh():
+    with MjpegServer(lambda _: b"\xff\xd8\xff\xd9") as server, capturing(server.url) as sink:
+        wait_until(lambda: server.connections > 1, "a second connection")
+        assert not sink.frames
+
+
 def test_damaged_frames_in_a_stream_are_passed_over():
     def picture(number):
         whole = jpeg(numbered_picture(number))

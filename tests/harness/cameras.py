@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import socket
@@ -67,15 +68,17 @@ def refusing_port():
 
 
 class MjpegServer:
-    """Serves /stream, /still.jpg, /page and whatever is put in `files`. A context manager.
+    """Serves /stream, /still.jpg and /page. A context manager.
 
     `picture(number)` gives each frame, as an image or as bytes. While stalled, connections stay
     open and silent. `login` is "user:password".
     """
 
-    def __init__(self, picture=numbered_picture, *, fps=30, login=None, chunked=False):
+    def __init__(
+        self, picture=numbered_picture, *, fps=30, login=None, chunked=False, digest=False
+    ):
         self.picture, self.fps, self.login, self.chunked = picture, fps, login, chunked
-        self.files = {}
+        self.digest = digest
         #: The monotonic time at which each frame was sent, by its number.
         self.sent = []
         self.connections = 0
@@ -114,6 +117,10 @@ class MjpegServer:
         self.close()
 
 
+def _md5(text):
+    return hashlib.md5(text.encode()).hexdigest()
+
+
 class _MjpegHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -125,20 +132,24 @@ class _MjpegHandler(BaseHTTPRequestHandler):
         camera, path = self.server.camera, self.path.partition("?")[0]
         camera.connections += 1
         self.close_connection = True
-        login = camera.login and f"Basic {base64.b64encode(camera.login.encode()).decode()}"
+        challenge = 'Digest realm="camera", nonce="n"' if camera.digest else 'Basic realm="camera"'
         with contextlib.suppress(OSError):
-            if login and self.headers["Authorization"] != login:
-                self._answer(401, "text/plain", b"", {"WWW-Authenticate": 'Basic realm="camera"'})
+            if camera.login and self._proof(camera) not in self.headers.get("Authorization", ""):
+                self._answer(401, "text/plain", b"", {"WWW-Authenticate": challenge})
             elif path == "/stream":
                 self._stream(camera)
             elif path == "/still.jpg":
                 self._answer(200, "image/jpeg", camera.next_jpeg())
             elif path == "/page":
                 self._answer(200, "text/html", b"<img src=stream>")
-            elif path in camera.files:
-                self._answer(200, "application/octet-stream", camera.files[path])
             else:
                 self._answer(404, "text/plain", b"")
+
+    def _proof(self, camera):
+        if not camera.digest:
+            return base64.b64encode(camera.login.encode()).decode()
+        secret = _md5(camera.login.replace(":", ":camera:", 1))
+        return _md5(f"{secret}:n:{_md5(f'GET:{self.path}')}")
 
     def _answer(self, status, kind, body, headers=()):
         self.send_response(status)
