@@ -15,6 +15,7 @@ from agent.support.paths import SYSTEM_CONFIG
 
 _ENVIRONMENT = SYSTEM_CONFIG.with_name("environment")
 _DROP_INS = Path("/etc/systemd/system/edgesight.service.d")
+_STATE = "/var/lib/edgesight"
 _HIDDEN = ("/home/", "/root/", "/tmp/", "/var/tmp/")
 
 
@@ -63,7 +64,7 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
         *(model.labels for model in settings.models.values() if isinstance(model.labels, str)),
         *(camera.source for camera in settings.cameras.values()),
     ]
-    bound = tuple(_bound_paths())
+    bound = tuple(_opened_by_drop_ins("BindPaths", "BindReadOnlyPaths"))
     for path in named:
         if path and path.startswith(_HIDDEN) and not path.startswith(bound):
             yield warning(
@@ -72,11 +73,20 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
                 f"move it to {SYSTEM_CONFIG.parent}, or add BindReadOnlyPaths= for its folder "
                 "with sudo systemctl edit edgesight",
             )
+    writable = (_STATE, *_opened_by_drop_ins("BindPaths", "ReadWritePaths"))
+    if settings.state_dir and not any(map(Path(settings.state_dir).is_relative_to, writable)):
+        yield warning(
+            "sandbox",
+            f"the service cannot write in {settings.state_dir}",
+            f"set state_dir to {_STATE}, or add BindPaths= for its folder "
+            "with sudo systemctl edit edgesight",
+        )
 
 
-def _bound_paths() -> Iterator[str]:
+def _opened_by_drop_ins(*keys: str) -> Iterator[str]:
     with contextlib.suppress(OSError, ValueError):
         for drop_in in _DROP_INS.glob("*.conf"):
             for line in drop_in.read_text().splitlines():
-                if line.startswith(("BindPaths=", "BindReadOnlyPaths=")):
-                    yield from shlex.split(line.partition("=")[2])
+                key, _, paths = line.partition("=")
+                if key.strip() in keys:
+                    yield from (path.lstrip("-") for path in shlex.split(paths))

@@ -10,11 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness.programs import need_program
+from tests.harness.programs import find_program
 from tests.harness.waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).parents[2]
 PACKAGES = "systemd,dbus,udev,python3,python3-venv,mosquitto,mosquitto-clients"
+TOOLS = {
+    "debootstrap": "debootstrap",
+    "systemd-nspawn": "systemd-container",
+    "nsenter": "util-linux",
+    "cc": "gcc",
+}
 # Read at import, before the tests move the cache folder.
 CACHE = Path(os.environ.get("EDGESIGHT_SYSTEM_CACHE") or Path.home() / ".cache/edgesight-tests")
 ENVIRONMENT = {
@@ -26,18 +32,26 @@ ENVIRONMENT = {
 }
 
 
+def lacking():
+    """What this machine still needs to boot a container, in words; None if nothing."""
+    absent = [package for program, package in TOOLS.items() if not find_program(program)]
+    if absent:
+        return f"the system tests need more programs: sudo apt install {' '.join(absent)}"
+    return "the system tests boot a container: run them as root" if os.geteuid() else None
+
+
 def _cached(name, make):
     target, partial = CACHE / name, CACHE / f"{name}.part"
     if not target.exists():
         shutil.rmtree(partial, ignore_errors=True)
         CACHE.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["nice", *make(partial)], check=True)
+        subprocess.run(make(partial), stdout=subprocess.DEVNULL, check=True)
         partial.rename(target)
     return target
 
 
 def debian():
-    options = [need_program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}"]
+    options = [find_program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}"]
     return _cached("bookworm", lambda folder: [*options, "bookworm", folder])
 
 
@@ -56,15 +70,17 @@ class Container:
     def __init__(self, root):
         self.root = root
         subprocess.run(["cp", "-a", "--reflink=auto", debian(), root], check=True)
+        self.path("/etc/hostname").write_text("porch\n")
         self._nspawn = None
 
     def boot(self):
         with self.root.with_name("console").open("a") as console:
             self._nspawn = subprocess.Popen(
                 [
-                    *(need_program("systemd-nspawn"), "-D", self.root, "--private-network"),
-                    *("--register=no", "--keep-unit", "--console=pipe", "--hostname=porch"),
-                    *(f"--bind-ro={wheels()}:/wheels", "--resolv-conf=off", "--boot"),
+                    *(find_program("systemd-nspawn"), "-D", self.root, "--private-network"),
+                    *("--register=no", "--keep-unit", "--console=pipe"),
+                    *(f"--bind-ro={wheels()}:/wheels", "--resolv-conf=off", "--link-journal=no"),
+                    *(f"--machine=edgesight-test-{os.getpid()}", "--boot"),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
@@ -86,7 +102,7 @@ class Container:
             self._nspawn = None
 
     def try_run(self, script):
-        enter = [need_program("nsenter"), f"--target={self._init}", "--all", "--root", "--wd"]
+        enter = [find_program("nsenter"), f"--target={self._init}", "--all", "--root", "--wd"]
         return subprocess.run(
             [*enter, "sh", "-ec", script],
             env=ENVIRONMENT,

@@ -1,7 +1,6 @@
 """One device from its installation to its removal. Each test starts where the last one ended."""
 
 import json
-import os
 import re
 import shutil
 
@@ -9,23 +8,24 @@ import pytest
 
 from agent.fleet.keys import write_key_pair
 from tests.field.stand_ins import build_library, write_files
-from tests.harness.programs import missing
 from tests.harness.waiting import PATIENCE, wait_until
-from tests.system.container import REPOSITORY, Container
+from tests.system.container import REPOSITORY, Container, lacking
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1800)]
 
 CONFIG = "/etc/edgesight/config.yaml"
+# The container's own Mosquitto, on its own loopback.
 BROKER = "mqtt://127.0.0.1:1883"
+SUBSCRIBE = f"mosquitto_sub -C 1 -W 5 -L {BROKER}/edgesight/porch"
 INSTALL = "/src/deploy/install.sh"
 
 
 class Device(Container):
     def hear(self, topic, condition=lambda _: True):
         def fitting():
-            heard = self.try_run(f"mosquitto_sub -t edgesight/porch/{topic} -C 1 -W 5").stdout
-            self.last = heard and json.loads(heard)
-            return self.last if self.last and condition(self.last) else None
+            done = self.try_run(f"{SUBSCRIBE}/{topic}")
+            self.last = json.loads(done.stdout) if done.stdout else done.stderr
+            return self.last if done.stdout and condition(self.last) else None
 
         return wait_until(fitting, lambda: f"{topic}; the last was {self.last}", 2 * PATIENCE)
 
@@ -51,8 +51,8 @@ def label(result):
 
 @pytest.fixture(scope="module")
 def device(tmp_path_factory):
-    if os.geteuid() != 0:
-        missing("booting a container needs root")
+    if reason := lacking():
+        pytest.exit(reason, 1)
     device = Device(tmp_path_factory.mktemp("system") / "root")
     try:
         for name in ("agent", "deploy", "systemd"):
@@ -72,7 +72,7 @@ def device(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def journal_on_failure(device):
     yield
-    print(device.journal[-6000:])
+    print(device.journal[-3000:])
     assert "Traceback" not in device.journal
 
 
@@ -91,7 +91,7 @@ def test_one_command_installs_and_results_arrive(device):
 
 def test_the_sandbox_is_tight_and_lets_devices_through(device):
     device.run("systemd-analyze verify edgesight.service")
-    device.run("systemd-analyze security --threshold=25 edgesight.service")
+    print(device.run("systemd-analyze security --threshold=25 edgesight.service").split("\n")[-1])
     assert (device.show("DevicePolicy"), device.show("DeviceAllow")) == ("auto", "")
     # Twins of /dev/null, with the owners that udev gives to the real devices.
     device.run("""
@@ -224,7 +224,7 @@ def test_uninstalling_keeps_config_and_state_for_a_wheel_alone_to_use(device):
     device.run("/opt/edgesight/venv/bin/pip wheel -q --no-deps -w /srv/wheel /src")
     device.run(f"{INSTALL} --uninstall")
     assert device.show("LoadState") == "not-found"
-    assert device.run("mosquitto_sub -t edgesight/porch/status -C 1 -W 5") == "offline"
+    assert device.run(f"{SUBSCRIBE}/status") == "offline"
     assert device.run("ls /opt /usr/local/bin /etc/udev/rules.d | grep -c edgesight || true") == "0"
 
     device.run("""
