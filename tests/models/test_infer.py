@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+from agent.model import probe
+from agent.support.errors import InputError
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.programs import EDGESIGHT, edgesight
 from tests.models.exports import Export, giving, messages, picture, run_infer
@@ -105,3 +107,9 @@ def test_a_model_that_its_runtime_cannot_run_is_one_line(tmp_path):
     done = edgesight("infer", path, picture(tmp_path / "photo.png"))
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert str(path) in done.stderr and "Mystery" in done.stderr
+
+
+def test_a_runtime_that_dies_does_not_take_the_command_with_it(tmp_path, colours, monkeypatch):
+    monkeypatch.setattr(probe, "python_command", lambda *_: ["sh", "-c", "kill -KILL $$"])
+    with pytest.raises(InputError, match="probably damaged; the runtime"):
+        run_infer(colours, picture(tmp_path / "photo.png"))
