@@ -12,7 +12,10 @@ def fetch_with_progress(settings: ModelSettings) -> None:
     from rich.progress import DownloadColumn, Progress
 
     columns = (*Progress.get_default_columns(), DownloadColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
         task = progress.add_task(f"downloading {settings.catalog}", visible=False)
         fetch_catalog(
             settings.catalog,

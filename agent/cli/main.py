@@ -41,6 +41,8 @@ def main() -> None:
     # Bad pictures and streams are reported in our own words; FFmpeg's would quote passwords.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # Our matrices are small: OpenBLAS's threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         edgesight(prog_name="edgesight")
     except (EdgesightError, OSError) as error:

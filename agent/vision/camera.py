@@ -12,7 +12,7 @@ from agent.vision.capture import CaptureStatus
 from agent.vision.dispatch import Dispatcher, Job, Lane, Outcome, Route
 from agent.vision.frames import Frame, Size, arrange, least_source_size
 from agent.vision.meter import Meter
-from agent.vision.motion import MotionGate
+from agent.vision.motion import RESTING_FPS, MotionGate
 from agent.vision.narrator import Context, Narrator
 from agent.vision.pictures import encode_view
 
@@ -41,6 +41,7 @@ class Camera:
         self._narrator: Narrator | None = None
         self._gate = MotionGate()
         self._gated_route: Route | None = None
+        self._resting = False
         self._due = -math.inf
         self._is_due = False
         self._requests: list[tuple[float, Trigger | TakePicture]] = []
@@ -71,7 +72,10 @@ class Camera:
         elif route.settings.trigger == "command":
             self._is_due = bool(route.slot.probation) and self._comes_due(clock, PROBATION_FPS)
         else:
-            due = every_frame or self._comes_due(clock, route.settings.max_fps)
+            rate = route.settings.max_fps
+            if self._resting:
+                rate = min(rate or RESTING_FPS, RESTING_FPS)
+            due = every_frame or self._comes_due(clock, rate)
             # A frame that still waits for an interpreter gives way to this newer one.
             self._is_due = due or bool(self.lane.waiting)
         return self._is_due or bool(self._requests)
@@ -94,7 +98,9 @@ class Camera:
             return
         frame = arrange(original, route.settings)
         self._size = frame.size
-        if not triggers and route.settings.motion and self._skips(frame, route, every_frame):
+        gated = route.settings.motion and not triggers
+        self._resting = gated and self._skips(frame, route, every_frame)
+        if self._resting:
             return
         unpublished = route.settings.trigger == "command" and not triggers
         job = Job(frame, route, original, triggers, unpublished)
