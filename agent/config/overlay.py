@@ -90,7 +90,9 @@ def read_document(text: str) -> dict[str, Any]:
 
 
 def read_address(data: Mapping[str, Any]) -> Address:
-    return to_typed({key: data.get(key) for key in Address.__struct_fields__}, Address)
+    # A key in the wrong case is kept, so that the error names it.
+    keys = [key for key in data if str(key).casefold() in Address.__struct_fields__]
+    return to_typed({key: data[key] for key in keys}, Address)
 
 
 def read_overlay(data: Mapping[str, Any]) -> Overlay:
@@ -105,7 +107,7 @@ def read_overlay(data: Mapping[str, Any]) -> Overlay:
     header = to_typed({key: data[key] for key in data if key not in SECTIONS}, Header)
     # A section left empty, as in a template, sets nothing.
     content = {key: _text_keys(data[key]) for key in SECTIONS if data.get(key) is not None}
-    models: dict[str, ModelSettings] = to_typed(content.get("models", {}), _Models, "models")  # type: ignore[arg-type]
+    models: dict[str, ModelSettings] = to_typed(content.get("models", {}), _Models, "models")
     for name, model in models.items():
         _check_model(name, model)
     _check_cameras(content.get("cameras", {}))
@@ -220,4 +222,4 @@ def _check_cameras(cameras: Any) -> None:
             if key in CameraSettings.__struct_fields__ and key not in CAMERA_KEYS:
                 raise NotAllowed(f"cameras.{one_line(name, 80)}.{key}: {allowed}")
     whole = {name: {**camera, "source": "0"} for name, camera in cameras.items()}
-    to_typed(whole, _Cameras, "cameras")  # type: ignore[arg-type]
+    to_typed(whole, _Cameras, "cameras")

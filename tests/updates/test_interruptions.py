@@ -59,7 +59,9 @@ def kill_and_finish(site, step):
     return killed
 
 
-@pytest.mark.parametrize("state", ["downloading", slow("testing"), "probation", slow("active")])
+@pytest.mark.parametrize(
+    "state", [slow("downloading"), slow("testing"), "probation", slow("active")]
+)
 def test_sigkill_in_each_state(site, state):
     assert kill_and_finish(site, state)
 

@@ -129,7 +129,7 @@ def test_nan_on_real_frames_rolls_back(site):
     [
         slow(models.right("agrees"), {"min_agreement": 0.9}, "active", None),
         (models.wrong(), {"min_agreement": 0.9}, "rolled_back", "disagrees"),
-        (models.padded(1000), {"max_slowdown": 2}, "rolled_back", "too_slow"),
+        slow(models.padded(1000), {"max_slowdown": 2}, "rolled_back", "too_slow"),
     ],
     ids=["agrees", "disagrees", "slow"],
 )

@@ -81,11 +81,13 @@ def test_not_text(site):
         ("[" * 50_000 + "]" * 50_000, "nesting"),
         ("version: 999\nmodels: " + "{a: " * 40 + "}" * 40, "nesting"),
         ("version: 999\n" + ALIASES, "aliases"),
-        ("version: 999\nmodels: !!python/name:os.getcwd", "constructor"),
+        ("version: 999\nmodels: !!python/name:os.getcwd", "tag"),
         ("just words", "a map"),
+        ("Version: 999\ndevices: [porch]", "Version"),
+        ("devices: [porch]", "version"),
         ("devices: [porch]\nversion: 9007199254740992", "version"),
     ],
-    ids=["deep JSON", "deep YAML", "aliases", "python tag", "no map", "huge version"],
+    ids=["deep JSON", "deep YAML", "aliases", "python tag", "no map", "case", "no version", "huge"],
 )
 def test_unreadable_document(site, text, words):
     assert_refused(site, site.signed(text), text, "malformed", words)
