@@ -21,7 +21,7 @@ _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://")
 _PI_CAMERA = re.compile(r"\s*rpicam(?::\s*(.*?))?\s*", re.IGNORECASE)
 
 
-class SnapshotSettings(Section):
+class SnapshotSettings(Section, frozen=True):
     """Which events send a picture. Its presence also allows the `snapshot` command."""
 
     events: tuple[EventType, ...] = ARRIVALS
@@ -34,7 +34,7 @@ class SnapshotSettings(Section):
     interval: Seconds = 0.0
 
 
-class SaveSettings(Section):
+class SaveSettings(Section, frozen=True):
     """Which frames are kept on the device: those that meet any of the three conditions."""
 
     #: Each camera gets a folder of its own inside. Defaults to "pictures" in the state folder.
@@ -59,7 +59,7 @@ class SaveSettings(Section):
         return self.events if self.events or self.labels or self.unsure else ARRIVALS
 
 
-class CameraSettings(Section):
+class CameraSettings(Section, frozen=True):
     source: Text
     resolution: tuple[Side, Side] | None = None
     #: The frame rate asked of the camera itself.

@@ -18,6 +18,7 @@ from agent.vision.sources.media import iter_media
 from agent.vision.sources.mjpeg import JpegSplitter
 from tests.harness.cameras import (
     MjpegServer,
+    Played,
     jpeg,
     numbered_picture,
     read_number,
@@ -87,6 +88,16 @@ def test_a_folder_passes_over_a_damaged_picture(tmp_path):
     with capturing(tmp_path, realtime=False) as sink:
         assert [number for _, number, _ in sink.first(3)] == [1, 2, 10]
     assert all(frame.unique for frame in sink.frames)
+
+
+def test_a_slow_model_loses_no_picture_of_a_folder(make_daemon, broker, zoo, tmp_path):
+    (album := tmp_path / "album").mkdir()
+    for number in range(8):
+        (album / f"{number}.jpg").write_bytes(jpeg(numbered_picture(number)))
+    models = {"default": zoo / "models/deeplab-metadata/model.tflite"}
+    camera = {"source": album, "realtime": True, "max_fps": 0}
+    played = Played(make_daemon, broker, models, {"album": camera})
+    assert [result["frame"] for result in played.json("album", "result")] == [*range(8)]
 
 
 @pytest.mark.parametrize("chunked", [False, True])
