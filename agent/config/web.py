@@ -33,7 +33,7 @@ def check_token(token: str) -> str:
     return token
 
 
-class WebSettings(Section):
+class WebSettings(Section, frozen=True):
     host: Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65535)] = 8080
     token: Secret | None = None
@@ -66,7 +66,7 @@ class WebSettings(Section):
         return self.host.strip().removeprefix("[").removesuffix("]")
 
 
-class HomeAssistantSettings(Section):
+class HomeAssistantSettings(Section, frozen=True):
     prefix: TopicPrefix = "homeassistant"
     #: The labels that get entities of their own; chosen from the model when left out.
     labels: Annotated[tuple[Text, ...], Meta(max_length=MAX_CHOSEN_LABELS)] | None = None
