@@ -64,9 +64,12 @@ class Rig:
         self._states = self.broker.subscriber(daemon.topic("state"))
 
     def state(self, condition=lambda _: True):
-        """A `state` that arrives from now on."""
+        """A `state` that arrives from now on, and is no killed daemon's retained one."""
         self._states.heard.clear()
-        return self._states.wait(self.daemon.topic("state"), condition)
+        return self._states.wait(
+            self.daemon.topic("state"),
+            lambda state: state["boot"] not in self.accounts.kills and condition(state),
+        )
 
     def recovers(self):
         """Wait until the device is well, and both cameras' results arrive."""

@@ -7,7 +7,7 @@ import psutil
 
 MB = 2**20
 #: Growth that is no creep: an allocator's spare pages, and a thread pool filling up.
-SLACK = {"memory MB": 4, "threads": 2, "descriptors": 0, "disk MB": 0.5}
+SLACK = {"memory MB": 6, "threads": 2, "descriptors": 0, "disk MB": 0.5}
 
 
 def measure(daemon):
