@@ -42,7 +42,7 @@ test-slow: $(VENV)/has-test $(VENV)/has-demo .venv-tflite/ready .venv-mediapipe/
 	.venv-tflite/bin/python $(PYTEST) -m "runtimes and slow"
 
 test-system: $(VENV)/has-test
-	$(BIN)/pytest -m system tests/system
+	$(BIN)/pytest -m system tests/system -x $(ARGS)
 
 test-homeassistant: $(VENV)/has-test .venv-homeassistant/ready
 	EDGESIGHT_HOMEASSISTANT_PYTHON=$(CURDIR)/.venv-homeassistant/bin/python \

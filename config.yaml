@@ -6,6 +6,8 @@ device:
   # id: porch                     # in every topic; the host name by default, required for pushes
   # group: home                   # for staged rollouts
 
+# state_dir: /var/lib/edgesight   # the outbox and pushed models; the default suits the service
+
 mqtt:
   url: mqtt://localhost:1883      # mqtt, mqtts, ws or wss
   # username: porch

@@ -17,7 +17,8 @@ from agent.support.paths import SYSTEM_CONFIG
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FILE = click.Path(path_type=Path)
+# An unreadable file gets our own one line, not a usage error.
+FILE = click.Path(path_type=Path, readable=False)
 
 
 def _usual_config() -> Path:
