@@ -35,7 +35,7 @@ Preset = Literal[
 ]
 
 
-class FileRef(Section):
+class FileRef(Section, frozen=True):
     """A file on disk, or one named by its hash, which comes from `url` or from the broker."""
 
     path: Text | None = None
@@ -44,14 +44,14 @@ class FileRef(Section):
     size: Size | None = None
 
 
-class Expectation(FileRef, kw_only=True):
+class Expectation(FileRef, frozen=True, kw_only=True):
     """A pushed picture with its right answer."""
 
     label: Text
     name: Text = "picture"
 
 
-class PreprocessSettings(Section):
+class PreprocessSettings(Section, frozen=True):
     preset: Preset | None = None
     fit: Literal["stretch", "crop", "letterbox"] | None = None
     pad: Annotated[int, Meta(ge=0, le=255)] | None = None
@@ -70,7 +70,7 @@ class PreprocessSettings(Section):
             raise ValueError("expected a std to divide by, found 0")
 
 
-class ModelSettings(FileRef):
+class ModelSettings(FileRef, frozen=True):
     catalog: Text | None = None
     files: Annotated[dict[BareName, FileRef], Meta(max_length=32)] = {}
     expect: Annotated[tuple[Expectation, ...], Meta(max_length=64)] = ()

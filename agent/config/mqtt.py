@@ -19,7 +19,7 @@ TopicPrefix = Annotated[
 ]
 
 
-class TlsSettings(Section):
+class TlsSettings(Section, frozen=True):
     ca: Text | None = None
     cert: Text | None = None
     key: Text | None = None
@@ -30,7 +30,7 @@ class TlsSettings(Section):
             raise ValueError("expected cert beside key, found key alone")
 
 
-class MqttSettings(Section):
+class MqttSettings(Section, frozen=True):
     url: Text = "mqtt://localhost:1883"
     username: Text | None = None
     password: Secret | None = None

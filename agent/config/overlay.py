@@ -32,7 +32,7 @@ class NotAllowed(InputError):
     """The document sets something that only the device's own file may."""
 
 
-class Conditions(Section):
+class Conditions(Section, frozen=True):
     """What a model on probation must reach against the one it replaces."""
 
     min_agreement: Fraction | None = None
@@ -40,7 +40,7 @@ class Conditions(Section):
     max_slowdown: Annotated[float, Meta(gt=0)] | None = None
 
 
-class Address(Section, kw_only=True):
+class Address(Section, frozen=True, kw_only=True):
     """What a device needs to tell whether a push is for it, and new."""
 
     version: Annotated[int, Meta(ge=1, le=MAX_VERSION)]
@@ -50,7 +50,7 @@ class Address(Section, kw_only=True):
         return self.devices is None or any(fnmatchcase(device, p.strip()) for p in self.devices)
 
 
-class Header(Address, kw_only=True):
+class Header(Address, frozen=True, kw_only=True):
     """The keys that describe a push, as against the settings it carries."""
 
     schema: Literal[1] = 1

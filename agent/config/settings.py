@@ -25,12 +25,12 @@ TpuDevice = Annotated[
 ]
 
 
-class DeviceSettings(Section):
+class DeviceSettings(Section, frozen=True):
     id: Name | None = None
     group: Name | None = None
 
 
-class UpdateSettings(Section):
+class UpdateSettings(Section, frozen=True):
     trusted_keys: Annotated[tuple[Text, ...], Meta(max_length=32)] = ()
     allow_unsigned: bool = False
     probation: Seconds = 60.0
@@ -43,7 +43,7 @@ class UpdateSettings(Section):
         return bool(self.trusted_keys) or self.allow_unsigned
 
 
-class InferenceSettings(Section):
+class InferenceSettings(Section, frozen=True):
     runtime: Literal["auto", "ai-edge-litert", "litert", "tflite-runtime"] = "auto"
     threads: Literal["auto"] | Annotated[int, Meta(ge=1, le=64)] = "auto"
     tune: bool = True
@@ -51,11 +51,11 @@ class InferenceSettings(Section):
     timeout: Annotated[float, Meta(ge=1, le=3600)] = 10.0
 
 
-class OutboxSettings(Section):
+class OutboxSettings(Section, frozen=True):
     max_mb: Megabytes = 100.0
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     device: DeviceSettings = DeviceSettings()
     state_dir: Text | None = None
     mqtt: MqttSettings = MqttSettings()

@@ -20,7 +20,7 @@ class Boxes(Detector):
 
     def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
         def read(role: str) -> Array:
-            index = self._roles[role]
+            index: int = self._roles[role]
             return self.spec.outputs[index].real(outputs[index]).reshape(-1)
 
         scores = read("scores")

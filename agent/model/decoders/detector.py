@@ -16,7 +16,7 @@ class Detector(Decoder):
     def candidates(self, scores: Array, threshold: float | None = None) -> Array:
         """The rows that pass, or else the best one, so that it can be reported."""
         rows = np.flatnonzero(scores >= (self.threshold if threshold is None else threshold))
-        return rows if len(rows) or not len(scores) else scores.argmax(keepdims=True)
+        return rows if len(rows) or not len(scores) else np.array([scores.argmax()])
 
     def report(
         self, corners: Array, scores: Array, classes: Array, placement: Placement, size: Size

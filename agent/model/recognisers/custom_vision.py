@@ -13,7 +13,7 @@ from agent.model.spec import Origin, Value
 from agent.support.errors import InputError
 from agent.support.files import decode_text
 
-_ANCHORS = (0.573, 0.677, 1.87, 2.06, 3.34, 5.47, 7.88, 3.53, 9.77, 9.17)
+_ANCHORS: tuple[float, ...] = (0.573, 0.677, 1.87, 2.06, 3.34, 5.47, 7.88, 3.53, 9.77, 9.17)
 _BIASES = "CustomVision.Postprocess.Yolo.Biases"
 _NMS = "CustomVision.Postprocess.Yolo.NmsThreshold"
 _GRID_STRIDE = 32
