@@ -13,6 +13,7 @@ from agent.messages.updates import Code
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, InputError, one_line
 from agent.support.files import read_bounded
+from agent.support.logs import start_logging
 from agent.updates.machine import Setback
 from agent.updates.tester import Request, Verdict
 
@@ -95,6 +96,7 @@ def _verdict(request: Request) -> Verdict:
 
 def main() -> None:
     _stand_back()
+    start_logging(timestamps=True)
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
     # Native code may print, and must not spoil the verdict.
     with os.fdopen(os.dup(1), "wb") as answer:

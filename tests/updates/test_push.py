@@ -1,6 +1,5 @@
 """Pushes that take effect, and those that are taken back."""
 
-import json
 import re
 import signal
 import subprocess
@@ -12,7 +11,6 @@ import pytest
 
 from agent.messages.updates import ConfigStatus
 from tests.harness.programs import need_program
-from tests.harness.waiting import wait_until
 from tests.updates import models
 from tests.updates.marks import slow
 from tests.updates.operator import id_of, reference, sha256
@@ -234,5 +232,6 @@ def test_the_test_tunes_the_model_for_the_worker(make_site, zoo):
     model = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
     site.daemon.wait_log("tuning local.tflite")
     site.reaches(site.push(models={"default": site.upload(model.read_bytes())}), "active")
-    wait_until(lambda: json.loads(site.retained("state"))["config_version"] == 1)
-    assert site.daemon.log.count("tuning model.tflite") == 0
+    log = site.daemon.log
+    assert log.count("INFO tuning model.tflite") == 1
+    assert log.index("tuning model.tflite") < log.index("push 1 probation")
