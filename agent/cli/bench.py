@@ -41,7 +41,11 @@ def command(
     count: int | None,
     as_json: bool,
 ) -> None:
-    """Time a model's stages on this device, on the first frame of MEDIA or on 720p noise."""
+    """Time a model's stages on this device.
+
+    MODEL is a .tflite, an export's folder or zip, or a catalogue name. It is given the first
+    frame of MEDIA, or else 720p noise.
+    """
     settings = model_settings(model, assignments)
     inference = inference_settings(runtime, threads, tune)
     noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)

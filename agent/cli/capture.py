@@ -49,7 +49,10 @@ from agent.updates.effective import effective_settings
 def command(
     label: str, config: Path, camera: str | None, output: Path, count: int, interval: float
 ) -> None:
-    """Save pictures of one class for `teach`, as the model will see them."""
+    """Save pictures of one class for `teach`.
+
+    LABEL names the class. The pictures are rotated and cropped as the model will see them.
+    """
     if math.isnan(interval):
         raise InputError("--interval: expected a number of seconds, found nan")
     name: str = to_typed(label.strip(), BareName, "LABEL")

@@ -10,26 +10,43 @@ from agent.cli.downloading import fetch_with_progress
 from agent.cli.lines import describe_message
 from agent.cli.options import model_settings
 from agent.config.camera import CameraSettings
+from agent.config.loading import names_a_file
 from agent.config.typed import to_typed
 from agent.demo.samples import link_samples
 from agent.demo.stage import run_demo
 from agent.link.link import Message
+from agent.support.errors import InputError
 
 
 @click.command("demo")
-@click.option("--model", default="resnet18", show_default=True, help="A model of your own.")
-@click.option("--source", help="A camera's number, a URL, a video, a picture or a folder.")
+@click.option(
+    "--model",
+    default="resnet18",
+    show_default=True,
+    metavar="MODEL",
+    help="A .tflite, an export or a catalogue name.",
+)
+@click.option(
+    "--source",
+    metavar="SOURCE",
+    help="A camera's number, a URL, a video, a picture or a folder.  [default: sample pictures]",
+)
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N results.")
 def command(model: str, source: str | None, count: int | None) -> None:
-    """Run the daemon, a broker and a subscriber, with nothing to set up."""
+    """Try it out: run the daemon, a broker and a subscriber."""
     settings = model_settings(model)
+    if source and Path(source).exists():
+        source = str(Path(source).absolute())
+    elif source and names_a_file(source):
+        raise InputError(
+            f"{source}: expected a camera's number, a URL, a video, a picture or a folder; "
+            "found no such file"
+        )
     fetch_with_progress(settings)
     with tempfile.TemporaryDirectory(prefix="edgesight-demo-") as temporary:
         folder = Path(temporary)
         if source is None:
             source = str(link_samples(folder / "samples"))
-        elif Path(source).exists():
-            source = str(Path(source).absolute())
         # Files repeat only to reach a count, so that the demo comes to an end by itself.
         camera = to_typed({"source": source, "loop": count is not None}, CameraSettings)
         sections = {"models": {"default": settings}, "cameras": {"front": camera}}

@@ -43,7 +43,10 @@ def command(
     as_json: bool,
     answers: tuple[str, ...],
 ) -> None:
-    """Show a model's tensors and metadata, and how it will be fed and read, and why."""
+    """Show how a model will be fed and read, and why.
+
+    MODEL is a .tflite, an export's folder or zip, or a catalogue name.
+    """
     if more and not answers:
         raise click.UsageError(f"expected one model, found also {more[0]!r}")
     settings = model_settings(model, assignments)

@@ -1,5 +1,6 @@
 """The `edgesight` command. Each subcommand is imported only when it runs."""
 
+import difflib
 import importlib
 import os
 import sys
@@ -27,6 +28,14 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = importlib.import_module(f"agent.cli.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # click suggests only among the commands that are loaded already.
+        if args[0] not in COMMANDS and (close := difflib.get_close_matches(args[0], COMMANDS, 1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

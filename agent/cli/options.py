@@ -22,8 +22,13 @@ FILE = click.Path(path_type=Path, readable=False)
 
 
 def _usual_config() -> Path:
+    """In the clone that installed the service, the unedited example must not hide its config."""
+    from agent.service.contents import is_example_config
+
     here = Path("config.yaml")
-    return SYSTEM_CONFIG if SYSTEM_CONFIG.parent.exists() and not here.exists() else here
+    if SYSTEM_CONFIG.parent.exists() and (not here.exists() or is_example_config(here)):
+        return SYSTEM_CONFIG
+    return here
 
 
 config_option = click.option(

@@ -67,7 +67,10 @@ def command(
     wants_json: bool,
     **recipe: Any,
 ) -> None:
-    """Train a classifier from FOLDER, which holds a folder of pictures for each class."""
+    """Train a classifier from a few pictures.
+
+    FOLDER holds a folder of pictures for each class.
+    """
     settings = model_settings(backbone, assignments)
     if others := sorted(parse_assignments(assignments).keys() - {"preprocess"}):
         raise InputError(f"--set: expected a preprocess setting of the backbone, found {others[0]}")

@@ -19,6 +19,11 @@ BUILT_IN_LABELS = ("coco80", "coco90")
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _NOT_A_PATH = re.compile(r"\d+\Z|(camera|rpicam):|[A-Za-z][A-Za-z0-9+.-]*://|rpicam\Z", re.I)
 
+
+def names_a_file(source: str) -> bool:
+    return bool(source) and not _NOT_A_PATH.match(source)
+
+
 # Keys whose values may be paths, each with the test that tells.
 _PATH_KEYS: dict[str, Callable[[str], object]] = {
     "state_dir": bool,
@@ -33,7 +38,7 @@ _PATH_KEYS: dict[str, Callable[[str], object]] = {
     "models.*.edgetpu.path": bool,
     "models.*.files.*.path": bool,
     "models.*.labels": lambda value: value and value.casefold() not in BUILT_IN_LABELS,
-    "cameras.*.source": lambda value: value and not _NOT_A_PATH.match(value),
+    "cameras.*.source": names_a_file,
     "cameras.*.save.folder": bool,
 }
 

@@ -1,5 +1,6 @@
 """The text of the files that an installation writes."""
 
+import filecmp
 import json
 import re
 import sys
@@ -50,6 +51,10 @@ def _word(path: Path) -> str:
         )
     text = str(path).replace("%", "%%")
     return f'"{text}"' if " " in text else text
+
+
+def is_example_config(path: Path) -> bool:
+    return filecmp.cmp(path, _FILES / "config.yaml", shallow=False)
 
 
 def config_text(values: dict[str, object]) -> str:

@@ -39,6 +39,8 @@ def _kind(content: bytes) -> str:
         return "a Git LFS pointer"
     if start.startswith(b"PK"):
         return "a ZIP archive"
+    if start.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        return "a picture"
     return f"a file that starts with {content[:8]!r}"
 
 

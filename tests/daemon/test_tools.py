@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from agent.cli import check, options
 from agent.cli.lines import describe_message
 from agent.cli.main import COMMANDS
 from agent.link.link import Message
@@ -17,6 +19,23 @@ def test_help_lists_every_command():
     shown = edgesight("--help")
     assert shown.returncode == 0
     assert all(f"\n  {name} " in shown.stdout for name in COMMANDS)
+    assert "...\n" not in shown.stdout.partition("Commands:")[2]
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    refused = edgesight("infr")
+    assert refused.returncode == 2 and "Did you mean 'infer'?" in refused.stderr
+
+
+def test_only_an_edited_config_hides_the_services(tmp_path, monkeypatch):
+    service = tmp_path / "service.yaml"
+    monkeypatch.setattr(options, "SYSTEM_CONFIG", service)
+    monkeypatch.chdir(tmp_path)
+    example, here = (Path(__file__).parents[2] / "config.yaml").read_text(), Path("config.yaml")
+    service.write_text(example.replace("# id: porch", "id: service"))
+    for text, device in ((example, "service"), (example.replace("# id: porch", "id: own"), "own")):
+        here.write_text(text)
+        assert f"device {device} " in CliRunner().invoke(check.command).output
 
 
 def test_the_shipped_config_is_valid():
@@ -67,7 +86,11 @@ def test_the_demo_takes_a_model_and_a_source(colours):
     labels = [line.split()[2] for line in shown.stdout.splitlines() if "/result" in line]
     assert (shown.returncode, labels) == (0, ["red", "green", "blue", "red"]), shown.stderr
     mistyped = edgesight("demo", "--model", model, "--source", source / "nothing.jpg")
-    assert mistyped.returncode == 1 and "nothing.jpg" in mistyped.stderr.splitlines()[-1]
+    [line] = mistyped.stderr.splitlines()
+    assert mistyped.returncode == 2 and line.startswith(f"error: {source / 'nothing.jpg'}: ")
+    (source / "broken.jpg").write_text("not a picture")
+    broken = edgesight("demo", "--model", model, "--source", source / "broken.jpg")
+    assert broken.returncode == 1 and "broken.jpg" in broken.stderr.splitlines()[-1]
 
 
 @pytest.mark.slow
