@@ -53,6 +53,8 @@ while [ "$left" -gt 0 ]; do
         --*=*) set -- "${option%%=*}" "${option#*=}" "$@"; left=$((left + 2)) ;;
         --id | --broker | --key | --from | --python | --with)
             [ "$left" -gt 0 ] || fail "$option: expected a value, found nothing" 2
+            [ "$option" != --key ] || [ -f "$1" ] ||
+                fail "--key: expected a public key's file, found no $1" 2
             case $option in
                 --from) package=$1 ;;
                 --python) python=$1 ;;

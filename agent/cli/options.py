@@ -66,7 +66,7 @@ def mqtt_settings(broker: str | None, config: Path | None) -> MqttSettings:
     section = msgspec.to_builtins(load_config(config).settings.mqtt) if config else {}
     if broker:
         section["url"] = broker
-    return to_typed({**section, "client_id": None}, MqttSettings, "mqtt")
+    return to_typed({**section, "client_id": None}, MqttSettings, "--broker" if broker else "mqtt")
 
 
 def inference_options(function: F) -> F:

@@ -20,6 +20,9 @@ from agent.support.errors import Failure
 
 # Not "#": that would also pull every retained chunk of every pushed model.
 _BELOW_A_DEVICE = ("status", "state", "camera/#", "command/#", "config/status")
+_ANY = "+"
+# A device that the broker knows has a retained status, which arrives at once.
+SILENCE_SECONDS = 3
 
 
 @click.command("watch")
@@ -35,7 +38,7 @@ def command(
     count: int | None,
 ) -> None:
     """Follow the messages of the named devices, or of all."""
-    names = to_typed(list(devices), tuple[Name, ...], "DEVICE") or ("+",)
+    names = to_typed(list(devices), tuple[Name, ...], "DEVICE") or (_ANY,)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_follow(mqtt_settings(broker, config), names, as_json, count))
 
@@ -50,12 +53,22 @@ async def _follow(
         ]
         if not any(await asyncio.gather(*(link.subscribe(f, heard.put_nowait) for f in filters))):
             raise Failure("the broker refused every subscription; check its access rules")
+        silent = set(devices)
+        asyncio.get_running_loop().call_later(SILENCE_SECONDS, _report_silence, silent)
         while results_left != 0:
             message = await heard.get()
+            silent -= {_ANY, message.topic.removeprefix(f"{mqtt.prefix}/").split("/")[0]}
             readable = f"{time.strftime('%H:%M:%S')} {describe_message(message)}"
             click.echo(_as_json(message) if as_json else readable)
             if results_left and message.topic.endswith("/result"):
                 results_left -= 1
+
+
+def _report_silence(devices: set[str]) -> None:
+    if devices:
+        names = "any device" if _ANY in devices else ", ".join(sorted(devices))
+        hint = "`edgesight fleet` lists the devices on this broker"
+        click.echo(f"nothing from {names} so far; {hint}", err=True)
 
 
 def _as_json(message: Message) -> bytes:

@@ -34,7 +34,8 @@ async def upload(
             await _confirm(broker, *wanted[0])
         sent += sum(len(chunk) for _, chunk in wanted)
         done += sum(map(len, window.values()))
-        progress(done, total)
+        if sent:
+            progress(done, total)
     return sent
 
 

@@ -65,6 +65,16 @@ def test_watch_follows_one_device(broker, make_daemon, colours):
     assert json.loads(lines[-1])["payload"]["task"] == "classification"
 
 
+def test_watch_says_which_device_is_silent(broker):
+    broker.subscriber().publish("edgesight/shed/status", b"online", retain=True)
+    watch = [*EDGESIGHT, "watch", "shed", "proch", "--broker", broker.url]
+    with subprocess.Popen(watch, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr.readline().startswith("nothing from proch so far")
+        finally:
+            process.terminate()
+
+
 def test_a_message_cannot_drive_the_terminal():
     line = describe_message(Message("edgesight/x/state", b"\x1b[2J\x07wiped", False))
     assert line.isprintable() and line.endswith("wiped")

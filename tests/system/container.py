@@ -40,7 +40,7 @@ def lacking():
     return "the system tests boot a container: run them as root" if os.geteuid() else None
 
 
-def _cached(name, make):
+def cached(name, make):
     target, partial = CACHE / name, CACHE / f"{name}.part"
     if not target.exists():
         shutil.rmtree(partial, ignore_errors=True)
@@ -52,7 +52,7 @@ def _cached(name, make):
 
 def debian():
     options = [find_program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}"]
-    return _cached("bookworm", lambda folder: [*options, "bookworm", folder])
+    return cached("bookworm", lambda folder: [*options, "bookworm", folder])
 
 
 def wheels():
@@ -60,7 +60,7 @@ def wheels():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
     pip = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
-    return _cached(
+    return cached(
         f"wheels-{hashlib.sha256(str(wanted).encode()).hexdigest()[:12]}",
         lambda folder: [*pip, "--python-version=3.11", "--dest", folder, *wanted],
     )

@@ -35,8 +35,9 @@ def jpeg(width, height):
 
 @pytest.fixture(scope="module")
 def browser():
+    chromium = need_program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need_program("chromium"), args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
