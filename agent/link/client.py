@@ -14,6 +14,16 @@ from agent.support.files import read_text
 
 CONNECT_SECONDS = 10.0
 MAX_PASSWORD_FILE_BYTES = 4096
+MAX_INCOMING_BYTES = 8 * 2**20
+_READ_BYTES = 2**18
+
+
+class _BoundedClient(Client):
+    """paho has no limit on a message. This keeps just enough for a handler to see the excess."""
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        del self._in_packet["packet"][MAX_INCOMING_BYTES:]
+        return super()._sock_recv(min(bufsize, _READ_BYTES))
 
 
 def broker_name(mqtt: MqttSettings) -> str:
@@ -24,7 +34,7 @@ def broker_name(mqtt: MqttSettings) -> str:
 def make_client(mqtt: MqttSettings, client_id: str) -> Client:
     """Files are read at each call, so renewed certificates and passwords need no restart."""
     address = mqtt.address
-    client = Client(
+    client = _BoundedClient(
         CallbackAPIVersion.VERSION2,
         client_id=client_id,
         protocol=MQTTv5 if mqtt.protocol == "5" else MQTTv311,

@@ -21,7 +21,6 @@ from agent.link.client import CONNECT_SECONDS, broker_name, explain, make_client
 from agent.support.errors import Failure, InputError
 from agent.support.threads import abandonable
 
-MAX_INCOMING_BYTES = 8 * 2**20
 MAX_IN_FLIGHT = 20
 
 
@@ -170,8 +169,6 @@ class Connection:
         # TLS may hold decrypted bytes that the descriptor no longer signals.
         while self._descriptor is not None:
             self._client.loop_read()
-            # paho has no limit of its own: keep just enough for handlers to see the excess.
-            del self._client._in_packet["packet"][MAX_INCOMING_BYTES:]
             pending = getattr(self._client.socket(), "pending", None)
             if not (pending and pending()):
                 break

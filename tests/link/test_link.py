@@ -5,7 +5,7 @@ import pytest
 
 from agent.config.mqtt import MqttSettings
 from agent.config.typed import to_typed
-from agent.link.connection import MAX_INCOMING_BYTES
+from agent.link.client import MAX_INCOMING_BYTES
 from agent.link.link import Link, Outcome
 from agent.support.errors import Failure
 from tests.harness.programs import need_program
@@ -169,4 +169,4 @@ def test_a_huge_incoming_message_is_cut_short(make_broker):
             assert await link.send("still", b"here") is Outcome.DELIVERED
         return len(heard[0].payload)
 
-    assert MAX_INCOMING_BYTES // 2 < asyncio.run(run()) < 3 * MAX_INCOMING_BYTES
+    assert MAX_INCOMING_BYTES // 2 < asyncio.run(run()) < 1.1 * MAX_INCOMING_BYTES
