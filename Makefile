@@ -70,9 +70,9 @@ limits: $(VENV)/has-test
 
 bench: $(VENV)/has-test $(VENV)/has-bench .venv-tflite/ready .venv-mediapipe/ready
 	$(BIN)/python -m benchmarks.throughput --chart docs/throughput.png
-	for name in footprint yolo motion swap outbox teach agreement metered fleet; do \
-		$(BIN)/python -m benchmarks.$$name || exit 1; \
-	done
+	status=0; for name in footprint yolo motion swap outbox teach agreement metered fleet; do \
+		$(BIN)/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
 
 clean:
 	rm -rf .venv* .hypothesis .mypy_cache .pytest_cache .ruff_cache

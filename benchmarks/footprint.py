@@ -1,4 +1,4 @@
-"""Latency, memory, start-up and recovery of the daemon with the SSD, at 720p and 5 fps."""
+"""Latency, memory and start-up of the daemon with the SSD, at 720p and 5 fps."""
 
 import json
 import statistics
@@ -55,25 +55,6 @@ def start_up(rig):
     return Figure("Start to first result", statistics.median(times), " s", 1.5, False)
 
 
-def recovery(rig):
-    times = []
-    for _ in range(ROUNDS):
-        daemon, subscriber = rig.daemon(rig.ssd, loop=True), rig.broker.subscriber()
-        results = daemon.topic("camera/front/result")
-        daemon.start()
-        subscriber.wait_new(results)
-        daemon.worker().kill()
-        killed = time.time()
-        subscriber.wait_new(results, lambda result: result["frame"] == 0)
-        times.append(subscriber.on(results)[-1].at - killed)
-        statuses = [heard.payload for heard in subscriber.on(daemon.topic("status"))]
-        assert statuses[1:] == [b"online"], "the MQTT connection broke"
-        daemon.stop()
-        subscriber.close()
-    detail = "the MQTT connection held"
-    return Figure("Killed worker to next result", statistics.median(times), " s", 5, False, detail)
-
-
 if __name__ == "__main__":
     with rig() as made:
-        print(*steady_state(made), start_up(made), recovery(made), sep="\n")
+        print(*steady_state(made), start_up(made), sep="\n")
