@@ -9,6 +9,7 @@ from msgspec import UNSET
 from agent.cli.columns import printable
 from agent.link.link import Message
 from agent.messages.payloads import Event, Finding, Result, State, Summary
+from agent.messages.updates import ConfigStatus
 from agent.support.errors import one_line
 
 MAX_LINE_CHARACTERS = 1000
@@ -49,11 +50,24 @@ def _state(state: State) -> str:
     return f"{state.health}: {'; '.join(state.problems) or _joined([*cameras, *models], 'idle')}"
 
 
+def _config_status(status: ConfigStatus) -> str:
+    parts = [f"version {status.active_version} in force" if status.active_id else "no overlay"]
+    if status.state and status.id != status.active_id:
+        progress = f" {status.progress:.0%}" if status.progress else ""
+        reason = f": {status.reason}" if status.reason else ""
+        parts.append(f"version {status.version} {status.state}{progress}{reason}")
+    if status.refused:
+        parts.append(f"refused a push: {status.refused.reason}")
+    return "; ".join(parts)
+
+
 _BY_KIND: dict[str, tuple[type, Callable[[Any], str]]] = {
     "result": (Result, _result),
     "event": (Event, _event),
     "summary": (Summary, _summary),
     "state": (State, _state),
+    # The device's own status is no JSON, and so is shown as it is.
+    "status": (ConfigStatus, _config_status),
 }
 
 

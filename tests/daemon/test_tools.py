@@ -75,6 +75,25 @@ def test_watch_says_which_device_is_silent(broker):
             process.terminate()
 
 
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        ({}, "no overlay"),
+        (
+            {"id": "a", "state": "active", "active_id": "a", "active_version": 2},
+            "version 2 in force",
+        ),
+        (
+            {"id": "b", "version": 1, "state": "probation", "progress": 0.5},
+            "no overlay; version 1 probation 50%",
+        ),
+    ],
+)
+def test_a_push_is_told_in_words(status, words):
+    message = Message("edgesight/x/config/status", json.dumps(status).encode(), False)
+    assert describe_message(message).endswith(f"  {words}")
+
+
 def test_a_message_cannot_drive_the_terminal():
     line = describe_message(Message("edgesight/x/state", b"\x1b[2J\x07wiped", False))
     assert line.isprintable() and line.endswith("wiped")
