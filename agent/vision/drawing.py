@@ -17,6 +17,7 @@ Color = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MOST_CAPTIONS = 100  # more would only hide the picture
 _LONGEST_CAPTION = 40
 _MOST_CLASS_LINES = 10
 _MASK_OPACITY = 0.45
@@ -55,7 +56,7 @@ def annotate(frame: Image, decoded: Decoded, size: tuple[int, int] | None = None
             canvas.skeleton(finding.keypoints)
         elif finding.index not in anchors:
             canvas.outline(finding)
-    for finding in boxed:
+    for finding in boxed[:_MOST_CAPTIONS]:
         left, top, _, _ = canvas.scaled_box(finding)
         if finding.keypoints:
             top -= 8 * canvas.line  # clear of the face

@@ -11,7 +11,7 @@ from agent.vision.frames import Size
 from agent.vision.happenings import Happening, lasted
 from agent.vision.top_label import TopLabel
 from agent.vision.tracking import Track, Tracker
-from agent.vision.zones import Crossing, Stay, anchor_of, contains
+from agent.vision.zones import Area, Crossing, Stay, anchor_of
 
 #: A model with more labels than this gets zeros only for those most recently present.
 MAX_ZERO_LABELS = 100
@@ -38,6 +38,7 @@ class Scene:
         self, settings: CameraSettings, task: str, labels: Iterable[str], track_ids: Iterator[int]
     ) -> None:
         self._settings = settings
+        self._areas = _areas(settings)
         self._top = TopLabel() if task == "classification" else None
         self._tracker = Tracker(track_ids.__next__, one_per_label=task == "segmentation")
         self._whereabouts: dict[Track, _Whereabouts] = {}
@@ -101,6 +102,7 @@ class Scene:
 
     def configure(self, settings: CameraSettings) -> list[Happening]:
         old, self._settings, self._view = self._settings, settings, None
+        self._areas = _areas(settings)
         # After another crop, the same fractions are another place.
         happenings = self.close("reconfigured") if _framing(old) != _framing(settings) else []
         zones = [name for name in old.zones if old.zones[name] != settings.zones.get(name)]
@@ -173,8 +175,8 @@ class Scene:
         self, track: Track, clock: float, confirm: float, hold: float
     ) -> Iterator[Happening]:
         stays, point = self._whereabouts[track].stays, anchor_of(track.rect, self._settings.anchor)
-        for name, polygon in self._settings.zones.items():
-            if not track.misses and contains(polygon, point):
+        for name, area in self._areas.items():
+            if not track.misses and area.contains(point):
                 stay = stays.setdefault(name, Stay(clock, clock))
                 stay.last_inside, stay.outside = clock, False
                 if not stay.entered and track.id is not None and lasted(stay.since, clock, confirm):
@@ -214,6 +216,10 @@ def _about(
     if reason:
         happening["reason"] = reason
     return happening
+
+
+def _areas(settings: CameraSettings) -> dict[str, Area]:
+    return {name: Area(polygon) for name, polygon in settings.zones.items()}
 
 
 def _framing(settings: CameraSettings) -> tuple[object, ...]:

@@ -1,8 +1,9 @@
 """Follows findings from frame to frame. Boxes here are fractions of the picture."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agent.messages.payloads import Finding
@@ -61,6 +62,24 @@ class Rect(NamedTuple):
     def overlap(self, other: "Rect") -> float:
         shared = self.shared(other)
         return shared and shared / (self.area + other.area - shared)
+
+
+class _Crowd:
+    """One frame's boxes from left to right, so that a track need not meet every one."""
+
+    def __init__(self, rects: list[Rect]) -> None:
+        self._numbered = sorted(enumerate(rects), key=lambda pair: pair[1].x)
+        self._xs = [rect.x for _, rect in self._numbered]
+        self._widest = max((rect.width for rect in rects), default=0.0)
+
+    def near(self, last: Rect, expected: Rect, reach: float) -> Iterator[tuple[int, Rect]]:
+        """At least those within `reach` of either place, with their indices."""
+        across = reach * (last.width + self._widest) / 2 + abs(expected.x - last.x)
+        first, end = bisect_left(self._xs, last.x - across), bisect_right(self._xs, last.x + across)
+        drift = abs(expected.y - last.y)
+        for index, rect in self._numbered[first:end]:
+            if abs(rect.y - last.y) <= reach * (last.height + rect.height) / 2 + drift:
+                yield index, rect
 
 
 class Track:
@@ -170,18 +189,20 @@ class Tracker:
         self, findings: Sequence[Finding], rects: list[Rect], clock: float
     ) -> dict[int, Track]:
         """Best pair first. Confirmed tracks choose before candidates, which may be their echoes."""
-        pairs = []
+        pairs, crowd = [], _Crowd(rects)
         for number, track in enumerate(self.tracks):
             expected = track.expected(clock)
             reach = min(REACH + REACH_PER_SECOND * (clock - track.last_seen), MOST_REACH)
-            for index, rect in enumerate(rects):
+            if self._one_per_label:
+                reach = math.inf
+            for index, rect in crowd.near(track.rect, expected, reach):
                 overlap = expected.overlap(rect)
                 if findings[index].label != track.label:
                     if overlap >= SAME_OBJECT_OVERLAP and not self._one_per_label:
                         pairs.append((1, overlap, -number, -index))
                     continue
                 distance = min(_distance(expected, rect), _distance(track.rect, rect))
-                if overlap or distance <= reach or self._one_per_label:
+                if overlap or distance <= reach:
                     rank = (2 if track.id is None else 3) if overlap else 0
                     pairs.append((rank, overlap - 0.1 * distance, -number, -index))
         matches: dict[int, Track] = {}

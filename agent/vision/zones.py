@@ -22,13 +22,24 @@ def anchor_of(rect: Rect, anchor: str) -> Point:
     return min(max(rect.x, _INSET), 1 - _INSET), min(max(y, _INSET), 1 - _INSET)
 
 
-def contains(polygon: tuple[Point, ...], point: Point) -> bool:
-    x, y = point
-    inside = False
-    for (x0, y0), (x1, y1) in zip(polygon, polygon[1:] + polygon[:1], strict=True):
-        if (y0 > y) != (y1 > y) and x < x0 + (y - y0) * (x1 - x0) / (y1 - y0):
-            inside = not inside
-    return inside
+class Area:
+    """A zone's polygon. Its bounds settle most points without a look at the edges."""
+
+    def __init__(self, polygon: tuple[Point, ...]) -> None:
+        self._edges = list(zip(polygon, polygon[1:] + polygon[:1], strict=True))
+        xs, ys = zip(*polygon, strict=True)
+        self._bounds = min(xs), min(ys), max(xs), max(ys)
+
+    def contains(self, point: Point) -> bool:
+        x, y = point
+        left, top, right, bottom = self._bounds
+        if not (left <= x <= right and top <= y <= bottom):
+            return False
+        inside = False
+        for (x0, y0), (x1, y1) in self._edges:
+            if (y0 > y) != (y1 > y) and x < x0 + (y - y0) * (x1 - x0) / (y1 - y0):
+                inside = not inside
+        return inside
 
 
 @dataclass

@@ -27,6 +27,7 @@ class Fomo(Detector):
             for group in range(1, count):
                 x, y, width, height = stats[group, :4]
                 corners.append((x / across, y / down, (x + width) / across, (y + height) / down))
-                scores.append(plane[groups == group].max())
+                window = np.s_[y : y + height, x : x + width]
+                scores.append(plane[window][groups[window] == group].max())
                 classes.append(channel + 1)
         return self.report(np.array(corners), np.array(scores), np.array(classes), placement, size)
