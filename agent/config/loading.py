@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent.config.documents import parse_document
+from agent.config.documents import MAX_DEPTH, parse_document
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError
@@ -70,6 +70,8 @@ def parse_assignments(pairs: Iterable[str]) -> dict[str, Any]:
         if not equals or not key.strip():
             raise InputError(f"--set: expected KEY=VALUE, found {pair!r}")
         *parents, last = key.strip().split(".")
+        if len(parents) >= MAX_DEPTH:
+            raise InputError(f"--set: expected a key of at most {MAX_DEPTH} levels, found more")
         section = document
         for parent in parents:
             section = section.setdefault(parent, {})

@@ -77,9 +77,9 @@ class ModelSettings(FileRef, frozen=True):
     edgetpu: FileRef | None = None
     accelerator: Literal["auto", "cpu", "edgetpu"] = "auto"
     labels: Text | tuple[Text, ...] | None = None
-    label_axis: int | None = None
+    label_axis: Annotated[int, Meta(ge=-16, le=15)] | None = None
     threshold: Fraction | None = None
-    top_k: Annotated[int, Meta(ge=1)] | None = None
+    top_k: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     classes: tuple[Text, ...] | None = None
     ignore: tuple[Text, ...] = ()
     iou: Fraction | None = None

@@ -14,7 +14,7 @@ TopicPrefix = Annotated[
     str,
     Meta(
         pattern=r"^[^$/+#\s\x00][^+#\s\x00]{0,199}(?<!/)\Z",
-        description="a topic with no +, #, space, leading $ or outer slash",
+        description="a topic of up to 200 characters with no +, #, space, leading $ or outer slash",
     ),
 ]
 

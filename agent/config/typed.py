@@ -24,6 +24,7 @@ Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}\Z", description="64 hexa
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 
+_LONGEST_QUOTED = 200
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 T = TypeVar("T")
@@ -77,7 +78,9 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 
 
 def _constrained(value: Any, kind: Any, key: str) -> Any:
-    bare = get_args(kind)[0]
+    bare, bounds = get_args(kind)
+    if isinstance(value, list) and bounds.max_length and len(value) > bounds.max_length:
+        raise _Mismatch
     converted = _convert(value, bare, key)
     try:
         return msgspec.convert(converted, kind)
@@ -146,9 +149,11 @@ def _join(key: str, name: object) -> str:
 
 def _show(value: object) -> str:
     if isinstance(value, dict):
-        return "a map"
+        return f"a map of {len(value)}"
     if isinstance(value, list):
         return f"a list of {len(value)}"
+    if isinstance(value, str) and len(value) > _LONGEST_QUOTED:
+        return f"{len(value):,} characters"
     return "nothing" if value is None else one_line(redact(repr(value)), 80)
 
 
