@@ -16,8 +16,8 @@ MAX_YAML_CHARACTERS = 256 * 1024
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*:\s*|\s+)(\S.*)")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_PBTXT_START = re.compile(r"^[ \t]*item\s*:?\s*\{", re.MULTILINE)
-_PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[\w-]+""")
+_PBTXT_START = re.compile(r"^[ \t]*item\s*+:?\s*+\{", re.MULTILINE)
+_PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[{}"']|[\w-]+""")
 _WRAPPERS = ("names", "labels", "classes", "class_names", "id2label")
 
 
@@ -112,19 +112,22 @@ def _by_index(pairs: Iterable[tuple[Any, Any]], source: str) -> dict[int, str]:
 
 def _from_lines(text: str, source: str) -> LabelList:
     lines = tuple(line.strip() for line in text.rstrip().splitlines())
+    plain = LabelList(source, lines)
     filled = [line for line in lines if line]
     pairs = [match.groups() for line in filled if (match := _NUMBERED.fullmatch(line))]
     numbered = {int(index): name for index, name in pairs}
     # In "1 euro, 2 euro" the numbers are part of the names.
     if len(numbered) < len(filled) or (len(filled) > 1 and len(set(numbered.values())) == 1):
-        return LabelList(source, lines)
+        return plain
     return LabelList(source, lines, numbered)
 
 
 def _from_pbtxt(text: str, source: str) -> LabelList:
     items: list[dict[str, str]] = []
     depth, key = 0, None
-    for token in _PBTXT_TOKEN.findall(text):
+    for token in (match[0] for match in _PBTXT_TOKEN.finditer(text)):
+        if token in ('"', "'"):
+            raise InputError(f"{source}: expected a closing quote on the same line, found none")
         if token in ("{", "}"):
             depth, key = depth + (1 if token == "{" else -1), None
             if token == "{" and depth == 1:

@@ -14,6 +14,7 @@ from agent.tflite.graph import DETECTION_OPERATOR, EDGETPU_OPERATOR, Graph, Tens
 from agent.tflite.metadata import Metadata
 
 MAX_BATCH = 64
+MAX_BATCH_PIXELS = MAX_INPUT_SIDE**2
 MAX_OUTPUTS = 64
 
 _ANY_SIZE = (256, 256)
@@ -87,6 +88,11 @@ def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, 
         raise InputError(
             f"expected an input of at most {MAX_BATCH} pictures "
             f"with sides up to {MAX_INPUT_SIDE}, found {spec}"
+        )
+    if batch * picture.width * picture.height > MAX_BATCH_PIXELS:
+        raise InputError(
+            f"expected at most {MAX_BATCH_PIXELS:,} pixels in a batch, found {spec}; "
+            "export with a batch of 1"
         )
     return (
         (replace(spec, shape=tuple(shape)) if len(shape) == len(spec.shape) else spec),
