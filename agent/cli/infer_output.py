@@ -4,6 +4,7 @@ import itertools
 import socket
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,7 +131,7 @@ class Pictures:
             raise InputError(f"--annotate: expected a folder, found {one_line(error)}") from None
         self._folder = folder
         self._taken = {source.resolve() for source in sources}
-        self._count = 0
+        self._copies: Counter[str] = Counter()
 
     def write(self, answer: Answer) -> None:
         stem, suffix = answer.source.stem, answer.source.suffix
@@ -138,12 +139,14 @@ class Pictures:
             stem += f"-{answer.frame:06d}"
         if suffix.lower() not in (".jpg", ".jpeg", ".png"):
             suffix = ".jpg"
-        tails = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        # Numbering goes on where it stopped, since every subfolder may hold a frame.jpg.
+        self._copies[stem + suffix] += 1
+        numbers = itertools.count(self._copies[stem + suffix])
+        tails = ("" if number == 1 else f"-{number}" for number in numbers)
         paths = ((self._folder / f"{stem}{tail}{suffix}").resolve() for tail in tails)
         path = next(path for path in paths if path not in self._taken)
         self._taken.add(path)
         path.write_bytes(cv2.imencode(suffix, annotate(answer.image, answer.decoded))[1].tobytes())
-        self._count += 1
 
     def finish(self) -> None:
-        note(f"annotated pictures: {self._count} in {self._folder}")
+        note(f"annotated pictures: {self._copies.total()} in {self._folder}")

@@ -15,7 +15,13 @@ def ask_password(*, new: bool = False) -> str:
     if password := os.environ.get(PASSWORD_VARIABLE):
         return password
     if not sys.stdin.isatty():
-        if password := sys.stdin.readline(MAX_PASSWORD_CHARACTERS).rstrip("\r\n"):
+        password = sys.stdin.readline(MAX_PASSWORD_CHARACTERS + 1).rstrip("\r\n")
+        if len(password) > MAX_PASSWORD_CHARACTERS:
+            raise InputError(
+                f"expected a password of at most {MAX_PASSWORD_CHARACTERS:,} characters on "
+                "standard input, found more"
+            )
+        if password:
             return password
         other_way = ", or --no-password" if new else ""
         raise InputError(

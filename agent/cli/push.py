@@ -107,9 +107,11 @@ def command(**options: Any) -> None:
     if not (names or groups) and not (names := check_names(prepared.devices or ())):
         raise InputError("expected a DEVICE, --group or devices in the document, found none")
 
+    patterns = {"*"} if prepared.devices is None else set(map(str.strip, prepared.devices))
+    globs = [pattern for pattern in patterns if set(pattern) & set("*?[")]
+
     def check_address(device: Device) -> None:
-        patterns = prepared.devices
-        if patterns is not None and not any(fnmatchcase(device.name, p.strip()) for p in patterns):
+        if device.name not in patterns and not any(fnmatchcase(device.name, g) for g in globs):
             raise InputError(f"{request.document}: expected {device.name} among its devices")
 
     orders = Orders(
