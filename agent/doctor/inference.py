@@ -12,7 +12,7 @@ from agent.config.camera import CameraSettings
 from agent.config.settings import InferenceSettings, Settings
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
 from agent.model.edgetpu_host import attached_devices, library_is_installed
-from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError
 
 RUNTIME_SECONDS = 120
@@ -24,13 +24,7 @@ TPU_REMEDY = "see docs/edgetpu.md"
 def check_runtime(inference: InferenceSettings) -> Verdict:
     remedy = "install edgesight again; docs/edgetpu.md lists the runtime for each system"
     try:
-        probe = subprocess.run(
-            python_command("agent.doctor.runtime_probe", inference.runtime),
-            env=child_environment(),
-            capture_output=True,
-            errors="replace",
-            timeout=RUNTIME_SECONDS,
-        )
+        probe = run_module("agent.doctor.runtime_probe", inference.runtime, timeout=RUNTIME_SECONDS)
     except subprocess.TimeoutExpired:
         return failed("runtime", f"a trial did not end within {RUNTIME_SECONDS} s", remedy)
     if probe.returncode == 0:

@@ -11,12 +11,10 @@ from pathlib import Path
 from agent.config.settings import Settings
 from agent.doctor.verdicts import Verdict, warning
 from agent.support.child import python_command
-from agent.support.paths import SYSTEM_CONFIG
+from agent.support.paths import HIDDEN_FROM_SERVICE, SYSTEM_CONFIG, SYSTEM_STATE
 
 _ENVIRONMENT = SYSTEM_CONFIG.with_name("environment")
 _DROP_INS = Path("/etc/systemd/system/edgesight.service.d")
-_STATE = "/var/lib/edgesight"
-_HIDDEN = ("/home/", "/root/", "/tmp/", "/var/tmp/")
 
 
 def load_service_variables() -> None:
@@ -65,20 +63,20 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
         *(camera.source for camera in settings.cameras.values()),
     ]
     bound = tuple(_opened_by_drop_ins("BindPaths", "BindReadOnlyPaths"))
-    for path in named:
-        if path and path.startswith(_HIDDEN) and not path.startswith(bound):
+    for path in filter(None, named):
+        if any(map(Path(path).is_relative_to, HIDDEN_FROM_SERVICE)) and not path.startswith(bound):
             yield warning(
                 "sandbox",
                 f"the service cannot see {path}",
                 f"move it to {SYSTEM_CONFIG.parent}, or add BindReadOnlyPaths= for its folder "
                 "with sudo systemctl edit edgesight",
             )
-    writable = (_STATE, *_opened_by_drop_ins("BindPaths", "ReadWritePaths"))
+    writable = (SYSTEM_STATE, *_opened_by_drop_ins("BindPaths", "ReadWritePaths"))
     if settings.state_dir and not any(map(Path(settings.state_dir).is_relative_to, writable)):
         yield warning(
             "sandbox",
             f"the service cannot write in {settings.state_dir}",
-            f"set state_dir to {_STATE}, or add BindPaths= for its folder "
+            f"set state_dir to {SYSTEM_STATE}, or add BindPaths= for its folder "
             "with sudo systemctl edit edgesight",
         )
 

@@ -16,10 +16,6 @@ class Topics:
         return f"{self.prefix}/{self.device}/{rest}"
 
     @property
-    def everything(self) -> str:
-        return self.below("#")
-
-    @property
     def status(self) -> str:
         return self.below("status")
 

@@ -1,4 +1,4 @@
-"""Models that can be asked for by name, each pinned by SHA-256."""
+"""Models that can be asked for by name, each pinned by SHA-256. docs/tuning.md describes them."""
 
 import fcntl
 import hashlib
@@ -42,11 +42,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Entry:
-    task: str
-    description: str
     sources: tuple[Source, ...]  # the model last, so that it exists only when all is there
     build: Callable[[Path], bytes] | None = None  # makes the model from the sources in a folder
-    licence: str = "Apache-2.0"
 
 
 def _coral(name: str, file: str, sha256: str) -> Source:
@@ -79,8 +76,6 @@ _IMAGENET_LABELS = _coral(
 
 CATALOG: dict[str, Entry] = {
     "resnet18": Entry(
-        "classification",
-        "ResNet-18, 1000 ImageNet classes, built from timm/resnet18.a1_in1k",
         (
             Source(
                 "names.json",
@@ -98,8 +93,6 @@ CATALOG: dict[str, Entry] = {
         build=_build_resnet18,
     ),
     "ssd": Entry(
-        "detection",
-        "SSD MobileNet v1, 80 COCO classes",
         (
             _tflite_support(
                 "coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite",
@@ -108,8 +101,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "mobilenet": Entry(
-        "classification",
-        "MobileNet v2, 1000 ImageNet classes",
         (
             _IMAGENET_LABELS,
             _coral(
@@ -120,8 +111,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "mobilenet-small": Entry(
-        "classification",
-        "MobileNet v1 0.5 at 160 pixels, 1000 ImageNet classes, with its Edge TPU twin",
         (
             _IMAGENET_LABELS,
             _coral(
@@ -137,8 +126,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "bird": Entry(
-        "classification",
-        "MobileNet v2, 964 bird species from iNaturalist",
         (
             _coral(
                 "labels.txt",
@@ -153,8 +140,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "deeplab": Entry(
-        "segmentation",
-        "DeepLab v3, 20 Pascal VOC classes",
         (
             _tflite_support(
                 "deeplabv3.tflite",
@@ -163,8 +148,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "movenet": Entry(
-        "pose",
-        "MoveNet Lightning, 17 keypoints of one person",
         (
             _coral(
                 MODEL_FILE,
@@ -174,8 +157,6 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "embedder": Entry(
-        "embedding",
-        "MobileNet v1 without its last layer, a backbone for teach",
         (
             _coral(
                 MODEL_FILE,

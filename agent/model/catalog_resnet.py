@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agent.model.presets import IMAGENET
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.graph import Graph
 from agent.tflite.metadata import Normalization
@@ -13,7 +14,6 @@ from agent.tflite.metadata_writer import LABELS_FILE, classifier_metadata
 from agent.tflite.writer import write_graph
 
 _SIZE = 224
-_IMAGENET = Normalization(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
 _BATCH_NORM_EPSILON = 1e-5
 
 Weights = dict[str, NDArray[np.float32]]
@@ -25,7 +25,7 @@ def build_resnet(name: str, safetensors: bytes, config: bytes) -> bytes:
     labels = [names[str(index)].partition(",")[0] for index in range(len(names))]
     metadata = classifier_metadata(
         name,
-        _IMAGENET,
+        Normalization(IMAGENET.mean, IMAGENET.std),
         description="ImageNet classifier with the weights of timm/resnet18.a1_in1k",
         author="Ross Wightman",
         license="Apache-2.0",

@@ -20,7 +20,7 @@ from agent.model.tensors import read_input, read_outputs, refuse_unusable
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.tflite.archive import read_archive
-from agent.tflite.graph import EDGETPU_OPERATOR, Graph
+from agent.tflite.graph import Graph
 from agent.tflite.metadata import Metadata, read_metadata
 from agent.tflite.reader import read_graph
 
@@ -105,7 +105,7 @@ def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) 
         sha256=file.sha256,
         family=reading.family,
         task=task,
-        compiled=any(operator.name == EDGETPU_OPERATOR for operator in file.graph.operators),
+        compiled=file.graph.compiled,
         input=evidence.input,
         outputs=evidence.outputs,
         batch=batch,

@@ -19,14 +19,14 @@ from agent.model.edgetpu_host import (
 )
 from agent.model.edgetpu_probe import NO_DEVICE, NO_LIBRARY, NO_RUNTIME, load_delegate
 from agent.model.runtime import installed_runtimes, resolve_runtime
-from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.child import describe_exit, run_module
 from agent.support.errors import InputError, one_line
+from agent.tflite.graph import EDGETPU_OPERATOR
 
 __all__ = ["Tpu", "TpuUnavailable", "forget_tpu", "is_compiled", "open_tpu"]
 
 #: Starting Python and loading a stick's firmware take about 6 s on a Pi 3.
 PROBE_SECONDS = 30.0
-_CUSTOM_OPERATOR = b"edgetpu-custom-op"
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def is_compiled(path: Path) -> bool:
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
         ):
             # As a flatbuffer string, so that a label or a description cannot pass for it.
-            length = len(_CUSTOM_OPERATOR).to_bytes(4, "little")
-            return content.find(length + _CUSTOM_OPERATOR + b"\0") >= 0
+            name = EDGETPU_OPERATOR.encode()
+            return content.find(len(name).to_bytes(4, "little") + name + b"\0") >= 0
     except ValueError:  # An empty file cannot be mapped.
         return False
     except OSError as error:
@@ -128,15 +128,9 @@ def _load(runtime: str, device: str, claim: Claim) -> Tpu:
 
 
 def _probe(runtime: str, device: str, model: Path | None) -> None:
-    command = python_command("agent.model.edgetpu_probe", runtime, device, str(model or ""))
+    arguments = (runtime, device, str(model or ""))
     try:
-        probe = subprocess.run(
-            command,
-            env=child_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=PROBE_SECONDS,
-        )
+        probe = run_module("agent.model.edgetpu_probe", *arguments, timeout=PROBE_SECONDS)
     except subprocess.TimeoutExpired:
         raise TpuUnavailable(
             f"the Edge TPU did not answer within {PROBE_SECONDS:g} s; unplug it for a moment"
@@ -145,7 +139,7 @@ def _probe(runtime: str, device: str, model: Path | None) -> None:
         raise TpuUnavailable(f"cannot start the Edge TPU probe: {one_line(error)}") from None
     if probe.returncode == 0:
         return
-    said = one_line(probe.stdout.decode(errors="replace") or "no reason given", 200)
+    said = one_line(probe.stdout or "no reason given", 200)
     if probe.returncode == NO_DEVICE:
         raise TpuUnavailable(explain_no_device(device))
     if probe.returncode == NO_LIBRARY:

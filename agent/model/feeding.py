@@ -10,6 +10,7 @@ from agent.config.model import PreprocessSettings
 from agent.config.typed import to_typed
 from agent.model.label_files import parse_json
 from agent.model.pixel_range import calibrated_pixels, infer_pixels
+from agent.model.preprocess import level_table
 from agent.model.presets import CAFFE, GRAY_WEIGHTS, IMAGENET, PRESETS, RAW, Pixels
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, TensorSpec, Value, numbers
@@ -161,8 +162,7 @@ def survives(tensor: TensorSpec, pixels: Pixels) -> bool:
     """Whether pixels normalised like this are still a picture once quantised."""
     if np.dtype(tensor.dtype).kind == "f":
         return True
-    real = (np.arange(256.0)[:, None] - np.array(pixels.mean)) / np.array(pixels.std)
-    stored, limits = tensor.stored(real), np.iinfo(tensor.dtype)
+    stored, limits = level_table(tensor, pixels.mean, pixels.std), np.iinfo(tensor.dtype)
     clipped = ((stored == limits.min) | (stored == limits.max)).mean()
     return bool(
         clipped <= _MOST_CLIPPED and int(stored.max()) - int(stored.min()) >= _FEWEST_LEVELS

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from agent.model.spec import Shape
-from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.child import describe_exit, die_with_parent, run_module
 from agent.support.errors import EdgesightError, InputError
 
 MAX_PROBE_SECONDS = 60
@@ -14,11 +14,9 @@ MAX_PROBE_SECONDS = 60
 
 def probe(model: Path, input_shape: Shape, runtime: str) -> list[Shape]:
     """The shapes of the outputs. Raises InputError for a model that does not run."""
-    command = python_command(__name__, str(model), runtime, *map(str, input_shape))
+    arguments = (str(model), runtime, *map(str, input_shape))
     try:
-        child = subprocess.run(
-            command, capture_output=True, env=child_environment(), timeout=MAX_PROBE_SECONDS
-        )
+        child = run_module(__name__, *arguments, timeout=MAX_PROBE_SECONDS)
     except subprocess.TimeoutExpired:
         raise InputError(
             f"{model}: expected one inference within {MAX_PROBE_SECONDS} s, found none"
@@ -47,4 +45,5 @@ def _print_output_shapes(model: str, runtime: str, *shape: str) -> None:
 
 
 if __name__ == "__main__":
+    die_with_parent()
     _print_output_shapes(*sys.argv[1:])

@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from agent.model.runtime import resolve_runtime, runtime_version
-from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import read_bounded, write_atomically
 
@@ -144,16 +144,11 @@ def _recall(entry: Path) -> Choice | None:
 def _run_trial(model: Path, runtime: str, entry: Path) -> Choice:
     log.info("tuning %s for this device; this happens once", model.name)
     try:
-        trial = subprocess.run(
-            python_command("agent.model.tuning_trial", str(model), runtime, str(entry)),
-            env=child_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=MAX_TRIAL_SECONDS,
-        )
+        arguments = (str(model), runtime, str(entry))
+        trial = run_module("agent.model.tuning_trial", *arguments, timeout=MAX_TRIAL_SECONDS)
         if trial.returncode == 0:
             return msgspec.json.decode(trial.stdout, type=Choice)
-        last_words = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = trial.stderr.strip().rpartition("\n")[2]
         problem = f"{describe_exit(trial.returncode)} {one_line(last_words or ' ', 200)}".strip()
     except subprocess.TimeoutExpired:
         problem = f"took over {MAX_TRIAL_SECONDS} s"

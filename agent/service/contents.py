@@ -11,6 +11,7 @@ from agent.config.documents import parse_document
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError
+from agent.support.paths import HIDDEN_FROM_SERVICE
 
 UNIT_NAME = "edgesight.service"
 RULES_NAME = "65-edgesight.rules"
@@ -18,7 +19,6 @@ RULES_NAME = "65-edgesight.rules"
 # Links to the repository's own copies; a wheel holds their content.
 _FILES = Path(__file__).with_name("files")
 _USUAL_PROGRAM = "/opt/edgesight/venv/bin/edgesight"
-_HIDDEN_BY_THE_SANDBOX = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 
 def rules_text() -> str:
@@ -37,7 +37,7 @@ def unit_text(python: Path | None = None, needed: list[Path] | None = None) -> s
     binds = "".join(
         f"BindReadOnlyPaths={_word(folder)}\n"
         for folder in sorted(folders)
-        if any(map(folder.is_relative_to, _HIDDEN_BY_THE_SANDBOX))
+        if any(map(folder.is_relative_to, HIDDEN_FROM_SERVICE))
         and folders.isdisjoint(folder.parents)
     )
     return text.replace("PrivateTmp=", f"{binds}PrivateTmp=")

@@ -12,14 +12,13 @@ from agent.service.contents import RULES_NAME, UNIT_NAME, config_text, rules_tex
 from agent.service.host import Host, run
 from agent.support.errors import Failure, InputError
 from agent.support.files import write_atomically
-from agent.support.paths import SYSTEM_CONFIG
+from agent.support.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from agent.updates.signature import read_public_key
 
 USER = "edgesight"
 UNIT = Path("/etc/systemd/system") / UNIT_NAME
 RULES = Path("/etc/udev/rules.d") / RULES_NAME
 KEY = SYSTEM_CONFIG.with_name("edgesight.pub")
-STATE = Path("/var/lib/edgesight")
 CACHE = Path("/var/cache/edgesight")
 
 #: The udev rules name these, so they are made where missing.
@@ -70,7 +69,7 @@ def uninstall(host: Host, *, purge: bool) -> Iterator[str]:
     _check_host(host)
     if host.path(UNIT).exists():
         host.systemctl("disable", *(["--now"] if host.is_booted else []), UNIT_NAME)
-    own = [SYSTEM_CONFIG.parent, STATE, CACHE, UNIT.with_name(f"{UNIT_NAME}.d")]
+    own = [SYSTEM_CONFIG.parent, SYSTEM_STATE, CACHE, UNIT.with_name(f"{UNIT_NAME}.d")]
     for path in (UNIT, RULES, *(own if purge else [])):
         target = host.path(path)
         if target.is_dir() and not target.is_symlink():
@@ -84,7 +83,8 @@ def uninstall(host: Host, *, purge: bool) -> Iterator[str]:
         host.systemctl("daemon-reload")
         _apply_udev_rules()
     if not purge:
-        yield f"Kept {SYSTEM_CONFIG.parent}, {STATE} and the user {USER}; --purge removes them"
+        kept = f"{SYSTEM_CONFIG.parent}, {SYSTEM_STATE} and the user {USER}"
+        yield f"Kept {kept}; --purge removes them"
     elif host.number_of("passwd", USER) is not None:
         host.accounts("userdel", USER)
         if host.number_of("group", USER) is not None:
@@ -106,7 +106,7 @@ def _first_files(host: Host, first: FirstSettings) -> dict[Path, str]:
     # With state_dir named, commands run from a shell find the service's state too.
     values: dict[str, object] = {
         "device.id": first.device_id or Settings().device_id,
-        "state_dir": str(STATE),
+        "state_dir": str(SYSTEM_STATE),
     }
     if first.broker:
         values["mqtt.url"] = first.broker
@@ -124,7 +124,7 @@ def _set_up_user(host: Host) -> str:
     if host.number_of("passwd", USER) is None:
         host.accounts(
             *("useradd", "--system", "--gid", USER, "--no-create-home"),
-            *("--home-dir", str(STATE), "--shell", "/usr/sbin/nologin", USER),
+            *("--home-dir", str(SYSTEM_STATE), "--shell", "/usr/sbin/nologin", USER),
         )
     groups = [
         group

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,6 +23,18 @@ def child_environment() -> dict[str, str]:
         if name not in {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
     }
     return {"OPENBLAS_NUM_THREADS": "1", **inherited, _PARENT_VARIABLE: str(os.getpid())}
+
+
+def run_module(module: str, *arguments: str, timeout: float) -> subprocess.CompletedProcess[str]:
+    """Run work that may crash or hang in a process of its own. Raises TimeoutExpired."""
+    return subprocess.run(
+        python_command(module, *arguments),
+        env=child_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        timeout=timeout,
+    )
 
 
 def die_with_parent() -> None:

@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 
 SYSTEM_CONFIG = Path("/etc/edgesight/config.yaml")
+SYSTEM_STATE = Path("/var/lib/edgesight")
+#: The service's sandbox shows nothing of these, unless the unit binds it.
+HIDDEN_FROM_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 
 def _folder(systemd_variable: str, xdg_variable: str, below_home: str) -> Path:

@@ -7,7 +7,7 @@ from agent.support.errors import InputError
 from agent.teach.head import Head
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.editing import copy_graph, prune
-from agent.tflite.graph import EDGETPU_OPERATOR, Graph, Operator
+from agent.tflite.graph import Graph, Operator
 from agent.tflite.writer import check_writable
 
 MAX_FEATURES = 16_384
@@ -30,7 +30,7 @@ def gives_a_map(graph: Graph) -> bool:
 
 def cut_backbone(graph: Graph, input_shape: tuple[int, ...]) -> Graph:
     """A graph of fixed size whose one output is the features, as float32 [1, length]."""
-    if any(operator.name == EDGETPU_OPERATOR for operator in graph.operators):
+    if graph.compiled:
         raise InputError("expected a backbone that runs on the CPU, found one for the Edge TPU")
     for operator in graph.operators:
         if len(operator.inputs) < _LEAST_INPUTS.get(operator.name, 0):

@@ -71,7 +71,11 @@ class Graph:
     outputs: tuple[int, ...]
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
-    subgraph_count: int = 1
+
+    @property
+    def compiled(self) -> bool:
+        """Whether it has been through the Edge TPU compiler."""
+        return any(operator.name == EDGETPU_OPERATOR for operator in self.operators)
 
     def producer(self, tensor: int) -> Operator | None:
         """The operator that computes a tensor; None for an input or a constant."""

@@ -67,7 +67,6 @@ def _read_model(model: Table) -> Graph:
         outputs=_indices(main, 2, 0, len(tensors)),
         metadata=metadata,
         description=model.text(3),
-        subgraph_count=len(subgraphs),
     )
 
 

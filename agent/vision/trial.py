@@ -33,14 +33,13 @@ def _stand_back() -> None:
 
 def _check_twin(twin: Path) -> None:
     """Also without a TPU, so that a rollout halts at its first device."""
-    from agent.tflite.graph import EDGETPU_OPERATOR
     from agent.tflite.reader import read_graph
 
     try:
         graph = read_graph(read_bounded(twin, MAX_MODEL_BYTES))
     except InputError as error:
         raise InputError(f"edgetpu: {error}") from None
-    if all(operator.name != EDGETPU_OPERATOR for operator in graph.operators):
+    if not graph.compiled:
         raise InputError("edgetpu: expected the output of edgetpu_compiler, found a plain model")
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.model import probe
+from agent.support import child
 from agent.support.errors import InputError
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.programs import EDGESIGHT, edgesight
@@ -110,6 +110,6 @@ def test_a_model_that_its_runtime_cannot_run_is_one_line(tmp_path):
 
 
 def test_a_runtime_that_dies_does_not_take_the_command_with_it(tmp_path, colours, monkeypatch):
-    monkeypatch.setattr(probe, "python_command", lambda *_: ["sh", "-c", "kill -KILL $$"])
+    monkeypatch.setattr(child, "python_command", lambda *_: ["sh", "-c", "kill -KILL $$"])
     with pytest.raises(InputError, match="probably damaged; the runtime"):
         run_infer(colours, picture(tmp_path / "photo.png"))

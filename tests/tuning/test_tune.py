@@ -12,6 +12,7 @@ from agent.model import tuning, tuning_threads, tuning_variants
 from agent.model.tuning import Choice, tune, variant_path
 from agent.model.tuning_threads import choose_threading, leanest
 from agent.model.tuning_variants import choose_variant
+from agent.support import child
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.rewrite.int8 import to_int8
 from agent.tflite.writer import write_graph
@@ -68,7 +69,7 @@ def test_a_file_that_is_no_model_runs_as_shipped(model, tmp_path):
     [("import os; os.kill(os.getpid(), 9)", "SIGKILL"), ("import time; time.sleep(60)", "over")],
 )
 def test_a_failed_trial_is_retried_only_later(model, tmp_path, monkeypatch, script, reason):
-    monkeypatch.setattr(tuning, "python_command", lambda *_: [sys.executable, "-c", script])
+    monkeypatch.setattr(child, "python_command", lambda *_: [sys.executable, "-c", script])
     monkeypatch.setattr(tuning, "MAX_TRIAL_SECONDS", 0.2 if "sleep" in script else 30)
     assert reason in tune(model, "a", "auto", tmp_path).reason
     assert reason in tune(model, "a", "auto", tmp_path, measure=False).reason
