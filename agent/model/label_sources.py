@@ -32,7 +32,7 @@ def find_labels(evidence: Evidence) -> Value[LabelList] | None:
 
 
 def _read(path: Path, name: str = "") -> LabelList:
-    # A downloaded side file is stored under its hash, and only its given name has a suffix.
+    # A side file's path may lack the suffix that its name under `files` has.
     return parse_labels(read_bounded(path, MAX_SIDE_FILE_BYTES), str(path) if path.suffix else name)
 
 

@@ -68,12 +68,13 @@ def resolve_bundle(settings: ModelSettings, cache_dir: Path) -> Bundle:
         bundle = locate(fetch_catalog(settings.catalog, cache_dir), cache_dir)
     else:
         bundle = locate(_on_disk(settings, cache_dir), cache_dir)
-    side_files = {name: _on_disk(file, cache_dir) for name, file in settings.files.items()}
+    side_files = {name: _on_disk(file, cache_dir, name) for name, file in settings.files.items()}
     twin = _on_disk(settings.edgetpu, cache_dir) if settings.edgetpu else bundle.edgetpu
     return dataclasses.replace(bundle, side_files=bundle.side_files | side_files, edgetpu=twin)
 
 
-def _on_disk(file: FileRef, cache_dir: Path) -> Path:
+def _on_disk(file: FileRef, cache_dir: Path, name: str | None = None) -> Path:
+    """A side file is downloaded under its `name`, whose suffix tells how to read it."""
     if file.path:
         return Path(file.path)
     if not (file.url and file.sha256):
@@ -81,7 +82,7 @@ def _on_disk(file: FileRef, cache_dir: Path) -> Path:
     from agent.support.download import download
 
     suffix = ".zip" if file.url.partition("?")[0].casefold().endswith(".zip") else ".tflite"
-    target = cache_dir / "downloads" / file.sha256.lower() / f"model{suffix}"
+    target = cache_dir / "downloads" / file.sha256.lower() / (name or f"model{suffix}")
     download(file.url, target, file.sha256.lower(), file.size or MAX_MODEL_BYTES)
     return target
 

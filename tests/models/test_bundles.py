@@ -5,6 +5,7 @@ import pytest
 from agent.model import bundle
 from agent.model.bundle import KEPT_EXPORTS, MAX_SIDE_FILE_BYTES, locate
 from agent.support.errors import InputError
+from agent.support.files import write_atomically
 from tests.models.exports import giving, load
 
 
@@ -73,3 +74,12 @@ def test_only_recent_zips_stay_unpacked(tmp_path):
         last = locate(zipped(tmp_path / "export.zip", {"model.tflite": str(number)}), tmp_path)
     assert len(list((tmp_path / "exports").iterdir())) == KEPT_EXPORTS
     assert last.model.read_text() == str(number)
+
+
+def test_a_downloaded_side_file_is_read_by_its_name(tmp_path, monkeypatch):
+    def download(url, target, *_):
+        write_atomically(target, b'["cat", "dog"]')
+
+    monkeypatch.setattr("agent.support.download.download", download)
+    files = {"labels.json": {"url": "http://127.0.0.1/names", "sha256": "ab" * 32}}
+    assert load(giving(tmp_path, [[0, 1]]), files=files).spec.labels == ("cat", "dog")
