@@ -62,6 +62,7 @@ def mosquitto(laptop, cameras):
 @pytest.fixture
 def empty_folder(laptop, cameras, request):
     clone = laptop.folder
+    laptop.run("rm -rf ~/.local/state")
     laptop.folder = laptop.run(f"mkdir ~/{request.node.name}; cd $_; pwd").strip()
     yield
     laptop.folder = clone

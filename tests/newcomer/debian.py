@@ -17,6 +17,7 @@ from tests.system.container import ENVIRONMENT, cached
 
 PACKAGES = "python3,python3-venv,git,make,ca-certificates"
 USER = "newcomer"
+PASSWORD = "correct horse\n"
 CERTIFICATES = "/etc/host-certificates.crt"
 # How this machine reaches its registries. Settings that name a local path would not hold inside.
 REGISTRY_SETTINGS = re.compile(

@@ -6,11 +6,11 @@ import shutil
 import cv2
 import pytest
 
+from tests.newcomer.debian import PASSWORD
 from tests.newcomer.pages import Section
 
 pytestmark = [pytest.mark.newcomer, pytest.mark.timeout(3600)]
 
-PASSWORD = "correct horse\n"
 SERVICE_CONFIG = "/etc/edgesight/config.yaml"
 INTRODUCTION = Section("README.md")
 

@@ -8,7 +8,9 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.harness.waiting import wait_until
 from tests.home.test_recipes import draw_door
+from tests.newcomer.debian import PASSWORD
 from tests.newcomer.pages import Section
 
 pytestmark = [
@@ -104,3 +106,12 @@ def test_teaching(laptop, mosquitto, cameras):
     mosquitto.wait(topic, lambda event: event["label"] == "closed")
     assert "2 classes from 40 pictures" in job.output
     assert_announces(mosquitto, "garage", recipe)
+    assert job.interrupt() == 0
+
+    first_push = Section("docs/push.md", "The first push")
+    laptop.run(first_push.blocks("sh")[0], typed=PASSWORD)
+    trust = "updates: {trusted_keys: [keys/edgesight.pub], probation: 1}\n"
+    laptop.save("config.yaml", recipe.file("config.yaml") + trust)
+    laptop.start(recipe.command("edgesight run"))
+    wait_until(lambda: mosquitto.heard("edgesight/garage/status")[-1] == b"online")
+    assert "done: 1 active" in laptop.run(recipe.command("edgesight push"), typed=PASSWORD)
