@@ -13,7 +13,6 @@ from msgspec import UNSET
 
 from agent import __version__
 from agent.config.loading import LocalConfig
-from agent.config.settings import Settings
 from agent.daemon import control
 from agent.daemon.board import read_board
 from agent.daemon.commands import Commands
@@ -22,13 +21,13 @@ from agent.daemon.outbox import Outbox
 from agent.daemon.publisher import Publisher
 from agent.daemon.reporting import StateReporter, status_line
 from agent.daemon.systemd import Notifier
-from agent.daemon.worker_host import Plan, Report, Worker, WorkerHost
+from agent.daemon.worker_host import Report, Worker, WorkerHost
 from agent.link.client import broker_name
 from agent.link.link import Link
 from agent.messages import payloads
 from agent.messages.payloads import Board, CameraState, ModelState, OutboxState, State
 from agent.messages.topics import Topics
-from agent.messages.worker import Heartbeat, Labels, Observed, TakePicture, View
+from agent.messages.worker import Heartbeat, Labels, Observed, Plan, TakePicture, View
 from agent.support.problems import Problems
 from agent.updates.tester import Tester
 from agent.updates.updater import Updater
@@ -41,8 +40,6 @@ BOARD_SECONDS = 10.0
 DELIVER_SECONDS = 5.0
 #: How long a restarted worker must run before its forerunner's end stops being a problem.
 RECOVERED_SECONDS = 5.0
-
-_NO_HEARTBEAT = Heartbeat(config_version=0, cameras={}, models={}, problems={})
 
 
 class Supervisor:
@@ -75,7 +72,7 @@ class Supervisor:
         self._results_left = count
         self._worker = worker or WorkerHost()
         self._tester = tester
-        self._heartbeat = _NO_HEARTBEAT
+        self._heartbeat = Heartbeat()
         self._board = Board()
         self._restarts = 0
         self._failed_at = 0.0
@@ -129,8 +126,7 @@ class Supervisor:
         self.summaries = self._publisher.summaries
         self._commands = Commands(self, link, self._worker, self._publisher, self._reporter.publish)
         self._updater = Updater(self._local, link, self, self.problems, self._tester)
-        desired = self._updater.start()
-        plan = Plan(desired.settings, desired.config_version, desired.trial)
+        plan = self._updater.start()
         self._adopt(plan)
         return plan
 
@@ -168,10 +164,7 @@ class Supervisor:
         log.info("connected to %s", broker_name(self.settings.mqtt))
         self.problems.set("broker", self.link.problem)
 
-    async def apply(
-        self, settings: Settings, config_version: int, trial: list[str], strict: bool
-    ) -> None:
-        plan = Plan(settings, config_version, trial)
+    async def apply(self, plan: Plan, strict: bool) -> None:
         await self._worker.apply(plan, strict)
         self._adopt(plan)
 
@@ -207,7 +200,7 @@ class Supervisor:
         self._restarts += 1
         self._failed_at = time.monotonic()
         self.problems.set("worker", reason)
-        self._take_heartbeat(_NO_HEARTBEAT)
+        self._take_heartbeat(Heartbeat())
         self._end_presence("worker_lost")
         self._updater.worker_failed(f"the worker {reason}", blame_model)
 

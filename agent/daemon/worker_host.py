@@ -6,10 +6,8 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
-from agent.config.settings import Settings
 from agent.daemon.worker_process import WorkerProcess
 from agent.messages.payloads import Result
 from agent.messages.worker import (
@@ -21,6 +19,7 @@ from agent.messages.worker import (
     Labels,
     Observed,
     Pause,
+    Plan,
     Stop,
     ToWorker,
 )
@@ -36,13 +35,6 @@ STOP_SECONDS = 5.0
 STABLE_SECONDS = 30.0
 
 Report = Observed | Heartbeat | Labels | Finished
-
-
-@dataclass(frozen=True)
-class Plan:
-    settings: Settings
-    config_version: int
-    trial: list[str]
 
 
 class Listener(Protocol):
@@ -217,7 +209,7 @@ class WorkerHost:
             request=request,
             settings=plan.settings,
             config_version=plan.config_version,
-            trial=plan.trial,
+            on_probation=plan.on_probation,
             strict=strict,
             boot=self._listener.boot,
             started=self._listener.started,

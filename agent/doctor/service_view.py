@@ -64,14 +64,15 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
     ]
     bound = tuple(_opened_by_drop_ins("BindPaths", "BindReadOnlyPaths"))
     for path in filter(None, named):
-        if any(map(Path(path).is_relative_to, HIDDEN_FROM_SERVICE)) and not path.startswith(bound):
+        hidden = any(Path(path).is_relative_to(folder) for folder in HIDDEN_FROM_SERVICE)
+        if hidden and not path.startswith(bound):
             yield warning(
                 "sandbox",
                 f"the service cannot see {path}",
                 f"move it to {SYSTEM_CONFIG.parent}, or add BindReadOnlyPaths= for its folder "
                 "with sudo systemctl edit edgesight",
             )
-    writable = (SYSTEM_STATE, *_opened_by_drop_ins("BindPaths", "ReadWritePaths"))
+    writable = (str(SYSTEM_STATE), *_opened_by_drop_ins("BindPaths", "ReadWritePaths"))
     if settings.state_dir and not any(map(Path(settings.state_dir).is_relative_to, writable)):
         yield warning(
             "sandbox",

@@ -10,6 +10,7 @@ ONLINE = b"online"
 OFFLINE = b"offline"
 
 Box = tuple[int, int, int, int]
+CameraPhase = Literal["starting", "running", "paused", "waiting", "failed", "ended"]
 CommandId = str | int | float | None
 
 encode = msgspec.json.Encoder().encode
@@ -104,7 +105,7 @@ class Summary(Payload, kw_only=True):
 
 
 class CameraState(Struct, kw_only=True):
-    state: Literal["starting", "running", "paused", "waiting", "failed", "ended"]
+    state: CameraPhase
     model: str | None = None
     fps: float = 0.0
     latency_ms: float | None = None

@@ -16,14 +16,22 @@ LENGTH = struct.Struct("<I")
 View = Literal["annotated", "plain", "uncropped"]
 
 
+class Plan(Struct, frozen=True):
+    """What the worker should run."""
+
+    settings: Settings
+    config_version: int
+    #: These models bypass the motion gate and are compared with their forerunners.
+    on_probation: list[str]
+
+
 class Configure(Struct, tag=True, kw_only=True):
     """Run these settings. Changed models load beside the old ones, then all switches at once."""
 
     request: int
     settings: Settings
     config_version: int
-    #: Models on probation: they bypass the motion gate and are compared with their forerunners.
-    trial: list[str]
+    on_probation: list[str]
     #: Keep the old settings if a model cannot be loaded.
     strict: bool
     boot: str
@@ -79,7 +87,7 @@ class Observed(Struct, tag=True, kw_only=True):
     summary: Summary | None = None
 
 
-class Trial(Struct, kw_only=True):
+class ProbationReport(Struct, kw_only=True):
     """The evidence so far about one model on probation."""
 
     inferences: int = 0
@@ -89,13 +97,13 @@ class Trial(Struct, kw_only=True):
 
 
 class Heartbeat(Struct, tag=True, kw_only=True):
-    config_version: int
-    cameras: dict[str, CameraState]
-    models: dict[str, ModelState]
-    problems: dict[str, str]
+    config_version: int = 0
+    cameras: dict[str, CameraState] = {}
+    models: dict[str, ModelState] = {}
+    problems: dict[str, str] = {}
     versions: dict[str, str] = {}
     #: Only models that some camera uses.
-    trials: dict[str, Trial] = {}
+    probations: dict[str, ProbationReport] = {}
     #: Set when only a new worker can help; `hung_model` says whether a model is to blame.
     stuck: str | None = None
     hung_model: str | None = None

@@ -1,12 +1,13 @@
-"""Blocking calls from asyncio that may be abandoned."""
+"""Blocking calls from asyncio: a cancellation either abandons one or waits for it."""
 
 import asyncio
 import concurrent.futures
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 async def abandonable(call: Callable[[], T]) -> T:
@@ -22,3 +23,13 @@ async def abandonable(call: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Like `asyncio.to_thread`, but cancelling waits for the call, so no two writers overlap."""
+    work = asyncio.get_running_loop().run_in_executor(None, call, *arguments)
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.gather(work, return_exceptions=True)
+        raise

@@ -11,8 +11,8 @@ from agent.messages.topics import CHUNK_BYTES, chunk_topic
 from agent.messages.updates import Code
 from agent.support.backoff import Backoff
 from agent.support.files import sha256_of, sync_folder
+from agent.support.threads import in_thread
 from agent.updates.machine import Setback
-from agent.updates.tasks import in_thread
 
 #: Chunks asked for at once: enough to hide the round trip, too few to hold up other traffic.
 WINDOW = 4

@@ -1,7 +1,7 @@
 """The settings that a local file and an overlay make together, and how two such differ."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,22 +10,13 @@ from agent.config.model import FileRef, ModelSettings
 from agent.config.overlay import MODEL_FILE, Overlay, merge, overrides, parse_overlay
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
-from agent.support.errors import InputError
+from agent.support.errors import InputError, one_line
 from agent.updates.envelope import open_envelope
 from agent.updates.machine import Push
 from agent.updates.store import Store
 
 #: Model settings that only filter a model's answers, and so need no test and no probation.
 LIGHT_KEYS = ("threshold", "top_k", "classes", "ignore", "iou")
-
-
-class Desired(NamedTuple):
-    """What the worker should run."""
-
-    settings: Settings
-    config_version: int
-    #: The models on probation.
-    trial: list[str]
 
 
 def effective_settings(local: LocalConfig) -> tuple[Settings, list[str]]:
@@ -53,11 +44,22 @@ def overlay_of(push: Push) -> Overlay:
 
 def combine(local: LocalConfig, overlay: Overlay, store: Store) -> Settings:
     """Merge, with each pushed file named by its place in the store. Raises InputError."""
+    _refuse_another_devices(local.settings, overlay)
     models = dict(overlay.content.get("models", {}))
     for name, model in overlay.models.items():
         models[name] = _with_paths(models[name], model, store)
     content = {**overlay.content, "models": models}
     return to_typed(merge(local.document, content), Settings)
+
+
+def _refuse_another_devices(local: Settings, overlay: Overlay) -> None:
+    """Configs may share the default state folder. A renamed device still takes pushes."""
+    if not (local.updates.enabled or overlay.header.includes(local.device_id)):
+        others = one_line(", ".join(overlay.header.devices or ()), 120)
+        raise InputError(
+            f"it was pushed to {others}, not to {local.device_id}; "
+            "run `edgesight reset`, or give each device its own state_dir"
+        )
 
 
 def _with_paths(entry: dict[str, Any], model: ModelSettings, store: Store) -> dict[str, Any]:
@@ -94,7 +96,7 @@ def changed_models(old: Settings, new: Settings) -> list[str]:
     return [name for name, model in new.models.items() if needs_test(old.models.get(name), model)]
 
 
-def models_on_trial(old: Settings, new: Settings) -> list[str]:
+def models_on_probation(old: Settings, new: Settings) -> list[str]:
     """The models that some camera has not run before."""
     changed = changed_models(old, new)
     fresh = {

@@ -12,12 +12,11 @@ from agent.link.link import Link
 from agent.messages.updates import Code
 from agent.support.backoff import Backoff
 from agent.support.errors import Failure, one_line
-from agent.support.threads import abandonable
+from agent.support.threads import abandonable, in_thread
 from agent.updates.chunks import ChunkFetch
 from agent.updates.machine import Setback
 from agent.updates.report import Reporter
 from agent.updates.store import Store
-from agent.updates.tasks import in_thread
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 300.0

@@ -5,13 +5,14 @@ import logging
 
 from agent.config.loading import LocalConfig
 from agent.config.overlay import Overlay, overrides
+from agent.messages.worker import Plan
 from agent.support.errors import InputError, one_line
 from agent.support.problems import Problems
+from agent.support.threads import in_thread
 from agent.updates import machine
-from agent.updates.effective import Desired, combine, overlay_of, unusable
+from agent.updates.effective import combine, overlay_of, unusable
 from agent.updates.machine import Push, Record
 from agent.updates.store import Store
-from agent.updates.tasks import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class Ledger:
         self.local = local
         self.store = Store(local.settings.state_path.absolute())
         self.record = machine.EMPTY
-        self.good = Desired(local.settings, 0, [])
+        self.good = Plan(local.settings, 0, [])
         self._stored = self.record
         self._problems = problems
         self._overlays: dict[str, Overlay] = {}
@@ -52,9 +53,9 @@ class Ledger:
             self._overlays[push.id] = overlay_of(push)
         return self._overlays[push.id]
 
-    def last_good(self, local: LocalConfig) -> tuple[Desired, str | None]:
+    def last_good(self, local: LocalConfig) -> tuple[Plan, str | None]:
         """The active overlay over a local file; or the file alone, with the reason. Blocks."""
-        alone = Desired(local.settings, 0, [])
+        alone = Plan(local.settings, 0, [])
         if not (active := self.record.active):
             return alone, None
         try:
@@ -64,9 +65,9 @@ class Ledger:
             self.store.lay_out(self.overlay(active))
         except (InputError, OSError) as error:
             return alone, unusable(active, one_line(error))
-        return Desired(settings, active.version, []), None
+        return Plan(settings, active.version, []), None
 
-    def adopt(self, local: LocalConfig, good: Desired, problem: str | None) -> None:
+    def adopt(self, local: LocalConfig, good: Plan, problem: str | None) -> None:
         self.local, self.good = local, good
         self._problems.set("overlay", problem)
         if self.record.active and not problem:

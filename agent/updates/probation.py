@@ -78,16 +78,16 @@ class Probation:
     def _observe_model(self, name: str, heartbeat: Heartbeat) -> None:
         if (model := heartbeat.models.get(name)) and model.state == "failed":
             self._fail(Code.BAD_MODEL, f"models.{name}: the worker can no longer load it")
-        if not (trial := heartbeat.trials.get(name)):
+        if not (report := heartbeat.probations.get(name)):
             return
-        if trial.error:
-            self._fail(Code.BAD_OUTPUT, f"models.{name}: {trial.error}")
-        if trial.comparison:
-            self.comparison[name] = trial.comparison
+        if report.error:
+            self._fail(Code.BAD_OUTPUT, f"models.{name}: {report.error}")
+        if report.comparison:
+            self.comparison[name] = report.comparison
         # Not "greater": a restarted worker counts from zero.
-        if trial.inferences and trial.inferences != self._inferences[name]:
+        if report.inferences and report.inferences != self._inferences[name]:
             self._owing.discard(name)
-        self._inferences[name] = trial.inferences
+        self._inferences[name] = report.inferences
 
     def _too_few_compared(self) -> bool:
         if self._conditions == Conditions() or self._overdue > MAX_COMPARISON_WAIT_SECONDS:

@@ -5,11 +5,9 @@ import time
 from typing import Protocol
 
 from agent.config.overlay import Conditions
-from agent.config.settings import Settings
 from agent.messages.updates import Code
-from agent.messages.worker import Heartbeat
+from agent.messages.worker import Heartbeat, Plan
 from agent.support.errors import Failure
-from agent.updates.effective import Desired
 from agent.updates.machine import Setback
 from agent.updates.probation import Probation
 from agent.updates.report import Reporter
@@ -19,9 +17,7 @@ MAX_RETURN_SECONDS = 10.0
 
 
 class Host(Protocol):
-    async def apply(
-        self, settings: Settings, config_version: int, trial: list[str], strict: bool
-    ) -> None:
+    async def apply(self, plan: Plan, strict: bool) -> None:
         """Return once the worker has switched. With `strict`, raise Failure and keep the old."""
 
 
@@ -31,38 +27,40 @@ class Stage:
         self._host = host
         self._reporter = reporter
         #: None after a switch that was cancelled half-way.
-        self.running: Desired | None = None
+        self.running: Plan | None = None
         self._returning: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
 
-    async def switch(self, desired: Desired) -> None:
+    async def switch(self, plan: Plan) -> None:
         """Raises Failure if the worker cannot run it, and then nothing has changed."""
         before, self.running = self.running, None
         try:
-            await self._host.apply(*desired, strict=True)
+            await self._host.apply(plan, strict=True)
         except Failure:
             self.running = before
             raise
-        self.running, self.probation = desired, None
+        self.running, self.probation = plan, None
 
-    async def settle(self, good: Desired) -> None:
+    async def settle(self, good: Plan) -> None:
         """End any probation, and run settings that are known to be good."""
         self.probation = None
         if self.running != good:
             self.running = good
-            self._returning = asyncio.create_task(self._host.apply(*good, strict=False))
+            self._returning = asyncio.create_task(self._host.apply(good, strict=False))
             await asyncio.wait([self._returning], timeout=MAX_RETURN_SECONDS)
 
-    async def begin_probation(self, candidate: Desired, conditions: Conditions) -> Probation:
+    async def begin_probation(self, candidate: Plan, conditions: Conditions) -> Probation:
         """Switch to a push, unless that is done. Raises Setback."""
         if self.probation is None:
             try:
                 await self.switch(candidate)
             except Failure as error:
-                code = Code.BAD_MODEL if candidate.trial else Code.INVALID
+                code = Code.BAD_MODEL if candidate.on_probation else Code.INVALID
                 raise Setback(code, str(error)) from None
             seconds = candidate.settings.updates.probation
-            self.probation = Probation(candidate.trial, seconds, conditions, time.monotonic())
+            self.probation = Probation(
+                candidate.on_probation, seconds, conditions, time.monotonic()
+            )
         return self.probation
 
     async def watch(self, probation: Probation) -> None:

@@ -6,16 +6,17 @@ import logging
 
 from agent.config.overlay import NotAllowed, Overlay
 from agent.messages.updates import Code, PushState
+from agent.messages.worker import Plan
 from agent.support.backoff import Backoff
 from agent.support.errors import InputError, one_line
+from agent.support.threads import in_thread
 from agent.updates import machine
-from agent.updates.effective import Desired, changed_models, combine, models_on_trial
+from agent.updates.effective import changed_models, combine, models_on_probation
 from agent.updates.fetching import Fetcher
 from agent.updates.ledger import Ledger
 from agent.updates.machine import Event, Push, Record, Setback
 from agent.updates.report import Reporter
 from agent.updates.stage import Stage
-from agent.updates.tasks import in_thread
 from agent.updates.tester import Tester
 
 log = logging.getLogger(__name__)
@@ -103,15 +104,15 @@ class Steps:
             else:
                 await self._commit(record)
 
-    def _read(self, push: Push) -> tuple[Overlay, Desired]:
+    def _read(self, push: Push) -> tuple[Overlay, Plan]:
         try:
             overlay = self._ledger.overlay(push)
             settings = combine(self._ledger.local, overlay, self._ledger.store)
         except InputError as error:
             code = Code.NOT_ALLOWED if isinstance(error, NotAllowed) else Code.INVALID
             raise Setback(code, str(error)) from None
-        trial = models_on_trial(self._ledger.good.settings, settings)
-        return overlay, Desired(settings, push.version, trial)
+        unproven = models_on_probation(self._ledger.good.settings, settings)
+        return overlay, Plan(settings, push.version, unproven)
 
     async def _commit(self, record: Record) -> None:
         backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
@@ -124,19 +125,19 @@ class Steps:
                 self._reporter.waiting(Setback(Code.DISK, f"cannot save: {error.strerror}"))
             await asyncio.sleep(backoff.next())
 
-    async def _make_room(self, overlay: Overlay, candidate: Desired) -> None:
+    async def _make_room(self, overlay: Overlay, candidate: Plan) -> None:
         await self._ledger.collect_garbage()
 
-    async def _download(self, overlay: Overlay, candidate: Desired) -> None:
+    async def _download(self, overlay: Overlay, candidate: Plan) -> None:
         await self._fetcher.fetch(overlay, int(candidate.settings.updates.max_download_mb * 2**20))
 
-    async def _test(self, overlay: Overlay, candidate: Desired) -> None:
+    async def _test(self, overlay: Overlay, candidate: Plan) -> None:
         settings = candidate.settings
         for name in changed_models(self._ledger.good.settings, settings):
             await self._tester(name, settings.models[name], settings)
         await self._stage.begin_probation(candidate, overlay.header.conditions)
 
-    async def _watch(self, overlay: Overlay, candidate: Desired) -> tuple[Code, str] | None:
+    async def _watch(self, overlay: Overlay, candidate: Plan) -> tuple[Code, str] | None:
         while True:
             probation = await self._stage.begin_probation(candidate, overlay.header.conditions)
             await self._stage.watch(probation)

@@ -11,12 +11,12 @@ from agent.config.loading import LocalConfig
 from agent.link.link import Link, Message
 from agent.messages.topics import Topics
 from agent.messages.updates import Refusal
-from agent.messages.worker import Heartbeat
+from agent.messages.worker import Heartbeat, Plan
 from agent.support.errors import Failure, InputError, one_line
 from agent.support.problems import Problems
+from agent.support.threads import in_thread
 from agent.updates import machine
 from agent.updates.admission import admit
-from agent.updates.effective import Desired
 from agent.updates.fetching import Fetcher
 from agent.updates.ledger import Ledger
 from agent.updates.machine import Push
@@ -24,7 +24,6 @@ from agent.updates.report import Reporter
 from agent.updates.signature import PublicKey, read_public_key
 from agent.updates.stage import Host, Stage
 from agent.updates.steps import Steps
-from agent.updates.tasks import in_thread
 from agent.updates.tester import Tester, try_model
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,7 @@ class Updater:
         self._job: asyncio.Task[None] | None = None
         self._closed = False
 
-    def start(self) -> Desired:
+    def start(self) -> Plan:
         """The last good settings, from the store. An interrupted push resumes in `run`."""
         self._ledger.open()
         self._stage.running = self._ledger.good

@@ -3,10 +3,9 @@
 import math
 import threading
 import time
-from typing import Literal
 
 from agent.config.camera import CameraSettings
-from agent.messages.payloads import CameraState
+from agent.messages.payloads import CameraPhase, CameraState
 from agent.messages.worker import Answer, TakePicture, Trigger
 from agent.vision.capture import CaptureStatus
 from agent.vision.dispatch import Dispatcher, Job, Lane, Outcome, Route
@@ -24,8 +23,6 @@ PROBATION_FPS = 1.0
 EARLY_SHARE = 0.25
 
 _END_REASONS = {"failed": "camera_lost", "ended": "ended", "paused": "paused"}
-
-State = Literal["starting", "running", "paused", "waiting", "failed", "ended"]
 
 
 class Camera:
@@ -202,7 +199,7 @@ class Camera:
             size=self._size,
         )
 
-    def _state(self, source: CaptureStatus) -> State:
+    def _state(self, source: CaptureStatus) -> CameraPhase:
         if source.state == "ended":
             return "ended" if self.lane.idle else "running"
         if source.state == "failed":

@@ -41,7 +41,7 @@ class Sink(Protocol):
     @property
     def least_size(self) -> Size | None: ...
 
-    def wants(self, clock: float, captured: float) -> bool: ...
+    def wants(self, clock: float) -> bool: ...
 
     def put(self, frame: Frame) -> None: ...
 
@@ -186,7 +186,7 @@ class Capture:
 
     def _offer(self, source: Source, clock: float) -> Literal["taken", "unwanted", "damaged"]:
         captured, unix_time = time.monotonic(), time.time()
-        wanted = not self._stopping.is_set() and self._sink.wants(clock, captured)
+        wanted = not self._stopping.is_set() and self._sink.wants(clock)
         watched = not (self.every_frame or isinstance(source, Stills))
         check = watched and captured >= self._next_check
         if not (wanted or check):

@@ -27,7 +27,7 @@ class _Sampler:
         self._settle = settle
         self._due = math.nan
 
-    def wants(self, clock: float, captured: float) -> bool:
+    def wants(self, clock: float) -> bool:
         if math.isnan(self._due):
             self._due = clock + self._settle
         return clock >= self._due

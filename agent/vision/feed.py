@@ -54,7 +54,7 @@ class Feed:
             return None
         return max(width for width, _ in sizes), max(height for _, height in sizes)
 
-    def wants(self, clock: float, captured: float) -> bool:
+    def wants(self, clock: float) -> bool:
         every_frame = self._capture.every_frame
         # Taking every frame means that a pause holds the file where it is.
         while every_frame and not self._stopped and not any(each.ready for each in self.cameras):

@@ -48,7 +48,7 @@ class ModelPool:
             slot = slots[name] = self._load(Slot(name, settings), before, plan)
             if slot.model is None and changed and plan.strict:
                 raise Failure(f"models.{name}: {slot.problem}")
-            if name in plan.trial:
+            if name in plan.on_probation:
                 slot.probation = self._probation(slot, before, changed)
         return slots
 
@@ -65,9 +65,8 @@ class ModelPool:
         due = [slot.retry_at for slot in self._slots.values() if slot.retry_at is not None]
         return max(0.0, min(due) - time.monotonic()) if due else None
 
-    def adopt(self, slots: dict[str, Slot]) -> dict[str, Slot]:
+    def adopt(self, slots: dict[str, Slot]) -> None:
         self._slots = slots
-        return slots
 
     def _load(self, slot: Slot, before: Slot | None, plan: Configure) -> Slot:
         running = before.model if before else None

@@ -118,7 +118,7 @@ class Pipeline:
                 if problem := camera.picture_problem:
                     heartbeat.problems[f"pictures {camera.name}"] = problem
                 if (route := camera.lane.route) and route.slot.probation:
-                    heartbeat.trials[route.slot.name] = route.slot.probation.evidence()
+                    heartbeat.probations[route.slot.name] = route.slot.probation.report()
 
     def stop(self) -> None:
         for feed in self._feeds.values():

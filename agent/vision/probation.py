@@ -7,7 +7,7 @@ from collections import deque
 
 from agent.messages.payloads import Finding
 from agent.messages.updates import Comparison
-from agent.messages.worker import Trial
+from agent.messages.worker import ProbationReport
 from agent.model.loading import Model
 from agent.support.errors import EdgesightError
 from agent.vision.frames import Frame
@@ -54,7 +54,7 @@ class Probation:
         self._agreed += _verdict(old.spec.task, findings) == verdict
         self._compared += 1
 
-    def evidence(self) -> Trial:
+    def report(self) -> ProbationReport:
         comparison = None
         if compared := self._compared:
             comparison = Comparison(
@@ -63,7 +63,9 @@ class Probation:
                 old_ms=round(statistics.median(self._old_ms.copy()), 3),
                 new_ms=round(statistics.median(self._new_ms.copy()), 3),
             )
-        return Trial(inferences=self._inferences, error=self._error, comparison=comparison)
+        return ProbationReport(
+            inferences=self._inferences, error=self._error, comparison=comparison
+        )
 
 
 def _verdict(task: str, findings: list[Finding]) -> list[str]:

@@ -119,9 +119,9 @@ class Worker:
         self._send(Answer(plan.request))
         return True
 
-    def _switch(self, plan: Configure, prepared: dict[str, Slot]) -> None:
+    def _switch(self, plan: Configure, slots: dict[str, Slot]) -> None:
         with self._switching:
-            slots = self._models.adopt(prepared)
+            self._models.adopt(slots)
             loaded = {name: slot.model.spec for name, slot in slots.items() if slot.model}
             self._send(
                 Labels(
@@ -137,7 +137,7 @@ class Worker:
         while True:
             self._wake.clear()
             with self._switching:
-                heartbeat = Heartbeat(config_version=0, cameras={}, models={}, problems={})
+                heartbeat = Heartbeat()
                 self._models.report(heartbeat, time.monotonic())
                 self._pipeline.report(heartbeat, time.monotonic())
                 self._send(heartbeat)

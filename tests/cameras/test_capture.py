@@ -36,7 +36,7 @@ class Sink:
         self.free = threading.Event()
         self.free.set()
 
-    def wants(self, clock, captured):
+    def wants(self, clock):
         return True
 
     def put(self, frame):

@@ -16,8 +16,9 @@ from agent.config.loading import load_config
 from agent.daemon.supervisor import Supervisor
 from agent.messages.payloads import CameraState, ModelState
 from agent.messages.updates import Code, Comparison
-from agent.messages.worker import Heartbeat, Trial
+from agent.messages.worker import Heartbeat, ProbationReport
 from agent.support.errors import Failure
+from agent.support.files import sha256_of
 from agent.updates.machine import Setback
 
 ROOT = Path(__file__).parent.parent.parent
@@ -62,7 +63,11 @@ class PretendWorker:
             inferences += 1
             self._changed.clear()
             listener.worker_said(self._heartbeat(inferences))
-            await (asyncio.sleep(HEARTBEAT_SECONDS) if self._plan.trial else self._changed.wait())
+            await (
+                asyncio.sleep(HEARTBEAT_SECONDS)
+                if self._plan.on_probation
+                else self._changed.wait()
+            )
 
     def _heartbeat(self, inferences):
         settings = self._plan.settings
@@ -75,22 +80,24 @@ class PretendWorker:
             cameras={name: CameraState(state="running") for name in settings.cameras},
             models=models,
             problems={},
-            trials={name: self._trial(name, inferences) for name in self._plan.trial},
+            probations={name: self._report(name, inferences) for name in self._plan.on_probation},
         )
 
-    def _trial(self, name, inferences):
+    def _report(self, name, inferences):
         settings = self._plan.settings
         script = _script(settings.models[name])
         stall = settings.state_path.parent.parent / "stall"
         if settings.device_id in script.get("stalls_on", ()) and stall.exists():
-            return Trial()
+            return ProbationReport()
         comparison = Comparison(
             frames=100 + inferences,
             agreement=script.get("agreement", 1.0),
             old_ms=10.0,
             new_ms=10.0 * script.get("slowdown", 1.0),
         )
-        return Trial(inferences=inferences, comparison=comparison if self._had_models else None)
+        return ProbationReport(
+            inferences=inferences, comparison=comparison if self._had_models else None
+        )
 
     async def apply(self, plan, strict):
         self._had_models = bool(self._plan and self._plan.settings.models)
@@ -111,7 +118,7 @@ class PretendWorker:
 
 
 def _sha256(model):
-    return model.sha256 or hashlib.sha256(Path(model.path).read_bytes()).hexdigest()
+    return model.sha256 or sha256_of(Path(model.path))
 
 
 def allow_many_files():

@@ -5,7 +5,7 @@ import pytest
 from agent.config.overlay import Conditions
 from agent.config.settings import DeviceSettings, Settings, UpdateSettings
 from agent.messages.updates import UNDER_WAY, Comparison, PushState
-from agent.messages.worker import Heartbeat, Trial
+from agent.messages.worker import Heartbeat, ProbationReport
 from agent.updates import machine
 from agent.updates.admission import admit
 from agent.updates.envelope import wrap
@@ -77,30 +77,40 @@ def test_a_forgotten_push_returns_only_when_it_is_sent_again():
     assert admit(b"version: 1", False, record, settings, []) == push
 
 
-def observe(probation, now, **trials):
-    beat = Heartbeat(config_version=1, cameras={}, models={}, problems={}, trials=trials)
+def observe(probation, now, **reports):
+    beat = Heartbeat(config_version=1, probations=reports)
     probation.observe(beat, now)
     return probation.passed
 
 
 def test_probation_needs_its_time_and_inferences_before_and_after_on_each_model():
     probation = Probation(["a", "b"], 60, Conditions(), now=0)
-    assert not observe(probation, 100, a=Trial(inferences=500), b=Trial())
+    assert not observe(probation, 100, a=ProbationReport(inferences=500), b=ProbationReport())
     assert probation.waiting_for == ["b"]
-    assert not observe(probation, 101, a=Trial(inferences=505), b=Trial(inferences=1))
-    assert not observe(probation, 160, a=Trial(inferences=800), b=Trial(inferences=50))
-    assert not observe(probation, 161, a=Trial(inferences=805), b=Trial(inferences=51))
-    assert not observe(probation, 162, a=Trial(inferences=810), b=Trial(inferences=51))
-    assert observe(probation, 163, a=Trial(inferences=815), b=Trial(inferences=52))
+    assert not observe(
+        probation, 101, a=ProbationReport(inferences=505), b=ProbationReport(inferences=1)
+    )
+    assert not observe(
+        probation, 160, a=ProbationReport(inferences=800), b=ProbationReport(inferences=50)
+    )
+    assert not observe(
+        probation, 161, a=ProbationReport(inferences=805), b=ProbationReport(inferences=51)
+    )
+    assert not observe(
+        probation, 162, a=ProbationReport(inferences=810), b=ProbationReport(inferences=51)
+    )
+    assert observe(
+        probation, 163, a=ProbationReport(inferences=815), b=ProbationReport(inferences=52)
+    )
 
 
 @pytest.mark.parametrize("conditions", [Conditions(), Conditions(min_agreement=0.5)])
 def test_a_restart_for_a_camera_fails_nothing_but_cannot_dodge_conditions(conditions):
     probation = Probation(["a"], 0, conditions, now=0)
     seen = Comparison(frames=9, agreement=0, old_ms=1, new_ms=1)
-    observe(probation, 1, a=Trial(inferences=9, comparison=seen))
+    observe(probation, 1, a=ProbationReport(inferences=9, comparison=seen))
     probation.worker_failed("a camera is stuck", blame_model=False)
-    assert observe(probation, 2, a=Trial(inferences=1)) == (conditions == Conditions())
+    assert observe(probation, 2, a=ProbationReport(inferences=1)) == (conditions == Conditions())
     assert not probation.setback
 
 
@@ -108,7 +118,7 @@ def test_conditions_wait_for_enough_frames_but_not_for_ever():
     probation = Probation(["a"], 0, Conditions(max_slowdown=1.5), now=0)
     seen = Comparison(frames=2, agreement=0, old_ms=10, new_ms=15)
     passed = [
-        observe(probation, now, a=Trial(inferences=now, comparison=seen))
+        observe(probation, now, a=ProbationReport(inferences=now, comparison=seen))
         for now in (1, 2, 100, 200)
     ]
     assert passed == [False, False, False, True]
@@ -121,5 +131,5 @@ def test_conditions_wait_for_enough_frames_but_not_for_ever():
 def test_a_slowdown_is_a_ratio_but_never_a_mere_cold_start(old_ms, new_ms, most, passes):
     probation = Probation(["a"], 0, Conditions(max_slowdown=most), now=0)
     seen = Comparison(frames=9, agreement=1, old_ms=old_ms, new_ms=new_ms)
-    observe(probation, 1, a=Trial(inferences=1, comparison=seen))
-    assert observe(probation, 2, a=Trial(inferences=2, comparison=seen)) == passes
+    observe(probation, 1, a=ProbationReport(inferences=1, comparison=seen))
+    assert observe(probation, 2, a=ProbationReport(inferences=2, comparison=seen)) == passes

@@ -9,7 +9,7 @@ from agent.config.overlay import CAMERA_KEYS, NotAllowed, overrides, parse_overl
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError
-from agent.updates.effective import changed_models, combine, models_on_trial
+from agent.updates.effective import changed_models, combine, models_on_probation
 from agent.updates.store import Store
 
 FILE = {"sha256": "ab" * 32, "size": 5}
@@ -101,7 +101,7 @@ def test_mistakes_are_named(text, words):
 )
 def test_what_needs_a_test_and_what_a_probation(content, tested, on_trial):
     assert changed_models(LOCAL.settings, merged(**content)) == tested
-    assert models_on_trial(LOCAL.settings, merged(**content)) == on_trial
+    assert models_on_probation(LOCAL.settings, merged(**content)) == on_trial
 
 
 KEYS = st.sampled_from(
