@@ -14,7 +14,7 @@ from agent.support.errors import InputError
 from agent.support.files import read_text
 
 MAX_CONFIG_BYTES = 2**20
-BUILT_IN_LABELS = ("coco80", "coco90")
+BUILT_IN_LABELS = ("coco80", "coco90", "voc21")
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _NOT_A_PATH = re.compile(r"\d+\Z|(camera|rpicam):|[A-Za-z][A-Za-z0-9+.-]*://|rpicam\Z", re.I)

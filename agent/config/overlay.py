@@ -47,7 +47,9 @@ class Address(Section, frozen=True, kw_only=True):
     devices: Annotated[tuple[Text, ...], Meta(max_length=MAX_DEVICES)] | None = None
 
     def includes(self, device: str) -> bool:
-        return self.devices is None or any(fnmatchcase(device, p.strip()) for p in self.devices)
+        if self.devices is None or device in self.devices:
+            return True
+        return any(fnmatchcase(device, p.strip()) for p in self.devices)
 
 
 class Header(Address, frozen=True, kw_only=True):

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from agent.config.documents import MAX_DEPTH, parse_document
 from agent.config.loading import MAX_CONFIG_BYTES, load_config, parse_assignments
+from agent.config.overlay import parse_overlay
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
+from agent.model.label_sets import BUILT_IN
 from agent.support.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -177,3 +179,9 @@ def test_any_text_parses_the_same_with_windows_line_ends(text):
             return "refused"
 
     assert outcome(text) == outcome(text.replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_label_list_is_no_path(load, name):
+    assert load(f"models: {{m: {{path: m.tflite, labels: {name}}}}}").models["m"].labels == name
+    assert parse_overlay(f"{{version: 1, models: {{m: {{labels: {name}}}}}}}").models["m"].labels
