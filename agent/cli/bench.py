@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from agent.cli.infer_loading import load_safely
+from agent.cli.loading import load_safely
 from agent.cli.options import (
     FILE,
     inference_options,

@@ -1,17 +1,15 @@
 """edgesight infer"""
 
-import contextlib
 import io
 import sys
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
-from agent.cli.infer_loading import load_safely
 from agent.cli.infer_output import Answer, Messages, Pictures, Table, note
+from agent.cli.loading import load_safely
 from agent.cli.options import (
     FILE,
     inference_options,
@@ -19,6 +17,7 @@ from agent.cli.options import (
     model_settings,
     set_option,
 )
+from agent.cli.progress import progress_bar
 from agent.support.errors import InputError
 from agent.vision.sources.media import count_media, is_picture, iter_media, media_files
 
@@ -67,7 +66,7 @@ def command(
         unread.append(error)
         note(f"error: {error}")
 
-    with _progress(total) as advance:
+    with progress_bar("frames", total, shown=total >= LONG_INPUT) as update:
         for source, frame, position, image in iter_media(files, pass_over):
             path, start = Path(source), time.monotonic()
             decoded = loaded.run(image)
@@ -75,27 +74,8 @@ def command(
             answer = Answer(path, frame, None if still else position, image, decoded, seconds)
             for output in outputs:
                 output.write(answer)
-            advance()
+            update(advance=1)
     for output in outputs:
         output.finish()
     if unread:
         context.exit(InputError.exit_status)
-
-
-@contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
-    if total < LONG_INPUT or not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True, soft_wrap=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),  # results scroll above the bar, unless they are piped
-    ) as progress:
-        task = progress.add_task("frames", total=total)
-        yield lambda: progress.advance(task)

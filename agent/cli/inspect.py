@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from agent.cli.downloading import fetch_with_progress
-from agent.cli.infer_loading import load_safely
 from agent.cli.inspect_report import Report, file_report, operators_report, spec_report
 from agent.cli.inspect_text import report_lines, trial_lines
+from agent.cli.loading import load_safely
 from agent.cli.options import model_settings, set_option
 from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings

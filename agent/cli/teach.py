@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from agent.cli.downloading import fetch_with_progress
 from agent.cli.options import FILE, F, inference_settings, model_settings, set_option
+from agent.cli.progress import progress_bar
 from agent.config.loading import parse_assignments
 from agent.model.loading import resolve_bundle
 from agent.support.errors import InputError
@@ -80,14 +80,9 @@ def command(
     bundle = resolve_bundle(settings, cache_dir())
     check_destination(output, bundle.model)
     opened = open_backbone(bundle, settings, runtime)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Reading pictures", total=len(examples.files))
+    with progress_bar("Reading pictures", len(examples.files)) as update:
         lesson = teach(
-            examples, opened, Recipe(**recipe), output, read_reduced, lambda: bar.advance(task)
+            examples, opened, Recipe(**recipe), output, read_reduced, lambda: update(advance=1)
         )
     if wants_json:
         click.echo(json.dumps(as_json(lesson)))

@@ -15,7 +15,7 @@ from agent.config.mqtt import MqttSettings
 from agent.config.typed import Name, to_typed
 from agent.link.link import Link, Message
 from agent.messages.payloads import encode
-from agent.messages.topics import Topics
+from agent.messages.topics import Topics, device_of
 from agent.support.errors import Failure
 
 # Not "#": that would also pull every retained chunk of every pushed model.
@@ -57,7 +57,7 @@ async def _follow(
         asyncio.get_running_loop().call_later(SILENCE_SECONDS, _report_silence, silent)
         while results_left != 0:
             message = await heard.get()
-            silent -= {_ANY, message.topic.removeprefix(f"{mqtt.prefix}/").split("/")[0]}
+            silent -= {_ANY, device_of(mqtt.prefix, message.topic)}
             readable = f"{time.strftime('%H:%M:%S')} {describe_message(message)}"
             click.echo(_as_json(message) if as_json else readable)
             if results_left and message.topic.endswith("/result"):

@@ -18,6 +18,7 @@ from agent.daemon.homeassistant_entities import (
 )
 from agent.link.link import Link, Message, Outcome
 from agent.messages.payloads import ONLINE, encode
+from agent.messages.topics import discovery_topic
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import read_bounded, write_atomically
 
@@ -162,7 +163,7 @@ def _problem(announced: Announced, outcome: Outcome, topic: str, size: int) -> s
 async def run_discovery(device: Device, link: Link) -> None:
     """Announce the device until cancelled."""
     prefix = _own_settings(device).prefix
-    topic = f"{prefix}/device/edgesight_{device.topics.device}/config"
+    topic = discovery_topic(prefix, device.topics.device)
     birth_topic = f"{prefix}/status"
     path = device.settings.state_path / RECORD_FILE
     due = asyncio.Event()

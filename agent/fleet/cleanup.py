@@ -20,7 +20,7 @@ from agent.fleet.devices import (
     look_up,
     survey,
 )
-from agent.messages.topics import chunk_topic
+from agent.messages.topics import chunk_topic, discovery_topic
 from agent.support.errors import Failure, InputError
 from agent.updates.envelope import open_envelope
 
@@ -110,15 +110,12 @@ async def forget(broker: Broker, names: Collection[str], discovery_prefix: str) 
     for device in devices:
         if device.online:
             raise Failure(f"{device.name} is online and would publish it all again; stop it first")
-        own = [f"{broker.prefix}/{device.name}/{kind}" for kind in (STATUS, STATE, CONFIG_STATUS)]
-        own += [f"{broker.prefix}/{device.name}/{kind}" for kind in _OVERLAYS]
-        own.append(broker.topics(device.name).summary("+"))
+        topics = broker.topics(device.name)
+        own = [*map(topics.below, (STATUS, STATE, CONFIG_STATUS, *_OVERLAYS)), topics.summary("+")]
         if not await broker.read(own, _length):
             raise Failure(f"{device.name}: the broker holds nothing about such a device")
         filters += own
     await _clear(broker, filters)
     # Operators need no access to Home Assistant's topics, so a refusal there is no failure.
     with contextlib.suppress(Failure):
-        await _clear(
-            broker, [f"{discovery_prefix}/device/edgesight_{name}/config" for name in names]
-        )
+        await _clear(broker, [discovery_topic(discovery_prefix, name) for name in names])

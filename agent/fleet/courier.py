@@ -159,7 +159,7 @@ class Courier:
 
     async def _recover(self) -> None:
         """A broker that restarts may come back with nothing, or with what it saved long ago."""
-        while (interruptions := self._interruptions_to_handle()) is not None:
+        while (interruptions := self._broker.interruptions) != self._interruptions:
             await self._repair()
             waiting = [delivery for delivery in self._open if delivery.posted]
             for delivery in waiting:
@@ -170,10 +170,6 @@ class Courier:
                 {d: d.posted.letter.payload for d in waiting if d.posted and d.open and _lost(d)}
             )
             self._interruptions = interruptions
-
-    def _interruptions_to_handle(self) -> int | None:
-        interruptions = self._broker.interruptions
-        return None if interruptions == self._interruptions else interruptions
 
     async def _tidy(self) -> None:
         """Leave on `config/set` what the device took, since a reset device starts from there."""

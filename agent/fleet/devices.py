@@ -118,13 +118,9 @@ def check_names(names: Iterable[str]) -> list[str]:
     return unique
 
 
-def _topic(broker: Broker, name: str, kind: str) -> str:
-    return f"{broker.prefix}/{name}/{kind}"
-
-
 async def look_up(broker: Broker, devices: Collection[Device], kind: str) -> int:
     """Read one topic of each device by its exact name. Returns how many had one."""
-    by_topic = {_topic(broker, device.name, kind): device for device in devices}
+    by_topic = {broker.topics(device.name).below(kind): device for device in devices}
     found = await broker.read(by_topic, _bounded) if by_topic else {}
     for topic, payload in found.items():
         by_topic[topic].hear(kind, payload)
@@ -136,7 +132,7 @@ async def survey(broker: Broker, kinds: Iterable[str]) -> list[Device]:
     devices: dict[str, Device] = {}
     crowded: dict[str, set[str]] = {}
     for kind in kinds:
-        found = await broker.read([_topic(broker, "+", kind)], _bounded)
+        found = await broker.read([broker.topics("+").below(kind)], _bounded)
         payloads = {device_of(broker.prefix, topic): found[topic] for topic in found}
         for name in filter(_NAME.fullmatch, payloads):
             devices.setdefault(name, Device(name)).hear(kind, payloads[name])
@@ -182,7 +178,7 @@ class Watch:
         for position, device in enumerate(devices, 1):
             for kind in kinds:
                 handler = functools.partial(self._heard, device, kind)
-                self._broker.listen(_topic(self._broker, device.name, kind), handler)
+                self._broker.listen(self._broker.topics(device.name).below(kind), handler)
             if position % (BATCH // len(kinds)) == 0:
                 await self._broker.catch_up()
         await self._broker.settle()

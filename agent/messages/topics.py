@@ -64,5 +64,10 @@ def chunk_topic(prefix: str, sha256: str, index: int | str) -> str:
     return f"{prefix}/_files/{sha256}/{index}"
 
 
+def discovery_topic(prefix: str, device: str) -> str:
+    """`prefix` is Home Assistant's."""
+    return f"{prefix}/device/edgesight_{device}/config"
+
+
 def device_of(prefix: str, topic: str) -> str:
     return topic.removeprefix(f"{prefix}/").split("/", 1)[0]
