@@ -1,6 +1,7 @@
 """edgesight demo"""
 
 import asyncio
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def command(model: str, source: str | None, count: int | None) -> None:
         # Files repeat only to reach a count, so that the demo comes to an end by itself.
         camera = to_typed({"source": source, "loop": count is not None}, CameraSettings)
         sections = {"models": {"default": settings}, "cameras": {"front": camera}}
-        asyncio.run(run_demo(folder, sections, count, _Printer()))
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(run_demo(folder, sections, count, _Printer()))
 
 
 class _Printer:

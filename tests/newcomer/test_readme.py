@@ -45,6 +45,14 @@ def test_a_model_of_ones_own(laptop, demo, own_files):
     assert "camera/front/result   #9 " in output and "WARNING" not in output
 
 
+def test_the_demo_on_a_webcam_ends_at_ctrl_c(laptop, cameras, own_files, zoo):
+    cameras.show(cv2.imread(zoo / "pictures/apple.jpg"))
+    command, _, other_source = INTRODUCTION.command("edgesight demo").partition("# or ")
+    job = laptop.start(f"{command} {other_source.partition(' for ')[0]}")
+    job.wait_for(r"result +#\d+ apple")
+    assert job.interrupt() == 0
+
+
 def test_running_without_installing(laptop, mosquitto, cameras, zoo):
     cameras.show(cv2.imread(zoo / "pictures/cats_and_dogs.jpg"))
     daemon = laptop.start(Section("README.md", "On a device").command("edgesight run"))
