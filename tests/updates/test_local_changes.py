@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from agent.config.loading import load_config
+from agent.support.errors import InputError
 from agent.updates.effective import effective_settings
 from agent.updates.signature import SecretKey
 from tests.harness.programs import edgesight
@@ -48,6 +49,14 @@ def test_sighup_rereads_the_file_under_the_overlay(make_site):
     site.daemon.config["cameras"] = {"front": camera}
     hang_up(site)
     site.state(lambda state: state["health"] == "ok" and state["config_version"] == 1)
+
+    def in_force(**sections):
+        site.daemon.configure(device={"id": "garage"}, **sections)
+        return effective_settings(load_config(site.daemon.config_path))[1]
+
+    assert in_force() == ["cameras.front.crop"], "a renamed device keeps its overlay"
+    with pytest.raises(InputError, match=r"pushed to \S+, not to garage"):
+        in_force(updates={"trusted_keys": [], "allow_unsigned": False})
 
 
 def test_a_new_key_lets_in_the_push_that_waits_and_sighup_keeps_probation(make_site):
