@@ -24,6 +24,7 @@ from agent.model.tuning_variants import REWRITES
 from agent.support.paths import cache_dir
 from agent.tflite.reader import read_graph
 from agent.tflite.writer import write_graph
+from tests.harness.zoo import overlap
 
 MODELS = {
     "SSD MobileNet v1": "ssd-metadata",
@@ -64,16 +65,9 @@ class Tally:
         ]
 
 
-def overlap(first: Finding, second: Finding) -> float:
-    if not (first.box and second.box):
-        return 1.0
-    boxes = np.array([first.box, second.box], float)
-    shared = (boxes[:, 2:].min(axis=0) - boxes[:, :2].max(axis=0)).clip(0).prod()
-    return float(shared / max((boxes[:, 2:] - boxes[:, :2]).prod(axis=1).sum() - shared, 1))
-
-
 def is_same(first: Finding, second: Finding) -> bool:
-    return first.index == second.index and overlap(first, second) >= SAME_BOX
+    boxed = first.box and second.box
+    return first.index == second.index and (not boxed or overlap(first.box, second.box) >= SAME_BOX)
 
 
 def frames(zoo: Path, every: int) -> Iterator[np.ndarray]:

@@ -5,7 +5,6 @@ python -m benchmarks.fleet [--real N] [--simulated N N]
 
 import argparse
 import contextlib
-import hashlib
 import json
 import os
 import subprocess
@@ -21,6 +20,7 @@ import psutil
 
 from agent.fleet.keys import write_key_pair
 from agent.messages.topics import CHUNK_BYTES
+from agent.support.files import sha256_of
 from benchmarks.rig import Figure
 from tests.harness.broker import Broker
 from tests.harness.daemon import Daemon
@@ -89,10 +89,6 @@ def _peak_kb(pid):
     return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
 
 
-def _sha256(path):
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
 @contextlib.contextmanager
 def operator():
     with tempfile.TemporaryDirectory() as folder:
@@ -135,7 +131,7 @@ def real_agents(count):
         run = site.push(*STAGED, "--model", bad, "--min-agreement", 0.8)
         reached = [record for record in run.summary["devices"] if record["state"] != "not_sent"]
         assert run.summary["outcome"] == "failed", run.summary
-        site.await_devices(count, "--model", _sha256(good))
+        site.await_devices(count, "--model", sha256_of(good))
         detail = f"{run.seconds:.0f} s; {reached[0]['state']}: {reached[0]['reason']}"
         detail += f".\n  Mean payload bytes of one agent: {_sizes(recorder)}"
         yield Figure("Real agents that the bad model reached", len(reached), "", 1, False, detail)
@@ -169,7 +165,7 @@ def simulated_rollout(site, devices, names):
     assert restarts and not late, run.summary["counts"]
     # The devices' own word, and not the tool's.
     site.await_devices(len(names), "--status", "online")
-    listed = site.devices("--model", _sha256(model), "--version", 1)
+    listed = site.devices("--model", sha256_of(model), "--version", 1)
     return run, sum(device["push"] is None for device in listed)
 
 

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.harness.broker import Broker
 from tests.harness.daemon import Daemon
+from tests.harness.device import BackgroundLoop
+from tests.harness.edgetpu import StandInTpu, build_library
 from tests.harness.programs import find_program, missing, need_program
 
 settings.register_profile(
@@ -74,6 +76,23 @@ def make_daemon(tmp_path):
         daemon.kill()
         print(f"--- log of {daemon.id}\n{daemon.log}")
     assert not any("Traceback" in daemon.log for daemon in made)
+
+
+@pytest.fixture
+def loop():
+    loop = BackgroundLoop()
+    yield loop
+    loop.close()
+
+
+@pytest.fixture(scope="session")
+def tpu_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("libedgetpu"))
+
+
+@pytest.fixture
+def tpu(tmp_path, tpu_library):
+    return StandInTpu(tmp_path / "tpu", tpu_library)
 
 
 def pytest_report_header():

@@ -22,10 +22,9 @@ from tests.harness.cameras import (
     jpeg,
     numbered_picture,
     read_number,
-    refusing_port,
     write_video,
 )
-from tests.harness.waiting import PATIENCE, wait_until
+from tests.harness.waiting import PATIENCE, free_port, wait_until
 
 
 class Sink:
@@ -42,6 +41,7 @@ class Sink:
     def put(self, frame):
         self.frames.append(frame)
         self.free.wait(PATIENCE)
+        return True
 
     def ended(self):
         self.is_over = True
@@ -161,8 +161,8 @@ def test_a_password_works_as_pasted_and_stays_out_of_the_name(password):
 
 def test_a_probe_gives_a_frame_or_says_what_to_check(video):
     assert probe_camera(CameraSettings(source=str(video))).size == (320, 240)
-    with refusing_port() as port, pytest.raises(Failure, match="refused; check the port"):
-        probe_camera(CameraSettings(source=f"rtsp://127.0.0.1:{port}/front"))
+    with pytest.raises(Failure, match="refused; check the port"):
+        probe_camera(CameraSettings(source=f"rtsp://127.0.0.1:{free_port()}/front"))
 
 
 def problem_with(image):

@@ -17,11 +17,10 @@ from tests.harness.cameras import (
     MjpegServer,
     RtspServer,
     numbered_picture,
-    refusing_port,
     write_h264,
 )
 from tests.harness.models import colour_classifier, save
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import free_port, wait_until
 
 PASSWORD = "s3cret@word"
 
@@ -190,7 +189,7 @@ def test_a_pi_camera_gets_its_settings_and_does_not_outlive_the_worker(start, tm
 def test_each_wrong_source_is_explained_once_and_without_its_password(start, stack, tmp_path, rtsp):
     web = stack.enter_context(MjpegServer(fps=5, login=f"viewer:{PASSWORD}"))
     refusing = stack.enter_context(MjpegServer(login="someone:else"))
-    closed = stack.enter_context(refusing_port())
+    closed = free_port()
     host = f"viewer:{PASSWORD}@127.0.0.1"
     (tmp_path / "notes.mp4").write_text("not a video\n" * 100)
     wrong = {

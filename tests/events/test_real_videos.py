@@ -7,6 +7,7 @@ import pytest
 from agent.vision.motion import MotionGate
 from agent.vision.sources.media import iter_media
 from tests.harness.cameras import Played
+from tests.harness.marks import slow
 from tests.harness.programs import need_program
 
 #: Seconds at which each visitor comes and goes. Model-labelled.
@@ -14,10 +15,6 @@ VISITS = [(6, 20), (23, 44), (50, 69), (75, 86), (92, 119), (123, 136)]
 #: Seconds in which a car is plainly in view, and in which none is. Model-labelled.
 CARS = [(5, 8), (15, 18), (25.5, 27.5)]
 NO_CARS = [(1, 4), (10.5, 13), (20.5, 24), (29, 30)]
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.field.stand_ins import StandInTpu, build_library, write_files
-
-
-@pytest.fixture(scope="session")
-def tpu_library(tmp_path_factory):
-    return build_library(tmp_path_factory.mktemp("libedgetpu"))
-
-
-@pytest.fixture
-def tpu(tmp_path, tpu_library):
-    return StandInTpu(tmp_path / "tpu", tpu_library)
+from tests.harness.edgetpu import write_files
 
 
 @pytest.fixture(scope="session")

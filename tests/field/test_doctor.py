@@ -11,7 +11,7 @@ from agent.doctor.broker import check_broker, check_certificates
 from agent.doctor.running import check_state
 from agent.doctor.service_view import check_sandbox
 from agent.messages.payloads import CameraState, ModelState, State
-from tests.field.stand_ins import FIRMWARE, ZONE, write_tree
+from tests.field.sysfs import FIRMWARE, ZONE, write_tree
 from tests.harness.programs import edgesight, need_program
 
 

@@ -9,7 +9,7 @@ import pytest
 from agent.model.edgetpu import is_compiled
 from agent.model.edgetpu_host import LOCK_VARIABLE, TpuUnavailable, claim_tpu, explain_no_device
 from agent.model.runtime import LITERT, TFLITE_RUNTIME, installed_runtimes
-from tests.field.stand_ins import write_tree
+from tests.field.sysfs import write_tree
 
 PRELUDE = """
 import os, sys

@@ -17,7 +17,7 @@ from agent.daemon.outbox_queue import PAGE
 from agent.daemon.outbox_store import OutboxStore
 from agent.link.link import Outcome
 from agent.support.problems import Problems
-from tests.harness.waiting import PATIENCE
+from tests.harness.waiting import PATIENCE, until
 
 
 class ScriptedLink:
@@ -84,12 +84,6 @@ async def running(folder, connected=True, max_mb=100):
     finally:
         task.cancel()
         await rig.outbox.close(0)
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 def leave_backlog(folder, count):

@@ -8,7 +8,7 @@ import pytest
 from agent.daemon.board import earlier_throttling, read_board
 from agent.daemon.systemd import Notifier
 from agent.messages.payloads import Board
-from tests.field.stand_ins import FIRMWARE, ZONE, write_tree
+from tests.field.sysfs import FIRMWARE, ZONE, write_tree
 from tests.harness.waiting import wait_until
 
 

@@ -1,12 +1,12 @@
 """One device at a time, against Mosquitto and real supervisors."""
 
-import hashlib
 import json
 import signal
 
 import pytest
 
 from agent.fleet.keys import write_key_pair
+from agent.support.files import sha256_of
 from agent.updates.envelope import push_id, wrap
 from agent.updates.signature import SecretKey, sign
 from tests.fleet.conftest import run
@@ -14,7 +14,7 @@ from tests.harness.waiting import free_port, wait_until
 
 
 def sha256(model):
-    return hashlib.sha256(model[-1].read_bytes()).hexdigest()
+    return sha256_of(model[-1])
 
 
 def test_changes_add_up_and_roll_back(site):

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -52,19 +51,12 @@ def write_video(path, images, fps=10):
     images = iter(images)
     first = next(images)
     size = first.shape[1::-1]
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"mp4v"), fps, size)
+    codec = "MJPG" if path.suffix == ".avi" else "mp4v"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), fps, size)
     for image in (first, *images):
         writer.write(image)
     writer.release()
     return path
-
-
-@contextlib.contextmanager
-def refusing_port():
-    """A loopback port that is held, but not listened on."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
 
 
 class MjpegServer:

@@ -1,3 +1,4 @@
+import asyncio
 import atexit
 import socket
 import time
@@ -15,6 +16,12 @@ def wait_until(condition, what="the condition", timeout=PATIENCE):
             pytest.fail(f"waited {timeout} s for {what() if callable(what) else what}")
         time.sleep(0.03)
     return value
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.005)
 
 
 def free_port():

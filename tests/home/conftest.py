@@ -2,15 +2,8 @@ import pytest
 
 from agent.daemon.homeassistant import run_discovery
 from agent.link.link import Link
+from tests.harness.device import StandInDevice
 from tests.home.assistant import HomeAssistant
-from tests.home.stand_in import BackgroundLoop, StandInDevice
-
-
-@pytest.fixture
-def loop():
-    loop = BackgroundLoop()
-    yield loop
-    loop.close()
 
 
 @pytest.fixture

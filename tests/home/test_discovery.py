@@ -7,9 +7,9 @@ import pytest
 
 from agent.daemon import homeassistant
 from agent.daemon.homeassistant import Announced, discovery_payload, plan
+from tests.harness.device import ODD_LABELS, StandInDevice
 from tests.harness.programs import edgesight
 from tests.harness.waiting import wait_until
-from tests.home.stand_in import ODD_LABELS, StandInDevice
 
 TOPIC = "homeassistant/device/edgesight_porch/config"
 SQUARE = [[0, 0], [1, 0], [1, 1], [0, 1]]

@@ -3,8 +3,8 @@
 import pytest
 
 from agent.messages.payloads import ModelState, Summary, encode, mark_delayed
+from tests.harness.device import ODD_LABELS, make_event
 from tests.harness.waiting import wait_until
-from tests.home.stand_in import ODD_LABELS, make_event
 
 pytestmark = pytest.mark.homeassistant
 

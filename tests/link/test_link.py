@@ -9,19 +9,13 @@ from agent.link.client import MAX_INCOMING_BYTES
 from agent.link.link import Link, Outcome
 from agent.support.errors import Failure
 from tests.harness.programs import need_program
-from tests.harness.waiting import PATIENCE, free_port
+from tests.harness.waiting import free_port, until
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", "5"])
 
 
 def link_to(url, **settings):
     return Link(to_typed({"url": url, **settings}, MqttSettings))
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def echo(url, payload=b"hello" * 40_000, **settings):

@@ -9,6 +9,7 @@ import pytest
 
 from agent.support import child
 from agent.support.errors import InputError
+from tests.harness.cameras import write_video
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.programs import EDGESIGHT, edgesight
 from tests.models.exports import Export, giving, messages, picture, run_infer
@@ -19,12 +20,8 @@ def colours(tmp_path):
     return colour_classifier(tmp_path / "model/model.tflite")
 
 
-def video(path, frames):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 48))
-    for colour in frames:
-        writer.write(colour_frame(colour))
-    writer.release()
-    return path
+def video(path, colours):
+    return write_video(path, map(colour_frame, colours))
 
 
 def test_a_message_for_each_picture_and_frame(tmp_path, colours):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from agent.fleet.keys import write_key_pair
-from tests.field.stand_ins import build_library, write_files
+from tests.harness.edgetpu import build_library, write_files
 from tests.harness.waiting import PATIENCE, wait_until
 from tests.system.container import REPOSITORY, Container, lacking
 

@@ -49,12 +49,3 @@ def save_crops(zoo, folder, count, seed=0, least=0.2, most=0.5):
 def save(path, picture):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
-
-
-def save_video(path, frames, fps):
-    size = frames[0].shape[1::-1]
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), fps, size)
-    for frame in frames:
-        writer.write(frame)
-    writer.release()
-    return path

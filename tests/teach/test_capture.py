@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from agent.daemon.control import ask_state
+from tests.harness.cameras import write_video
 from tests.harness.models import BGR, colour_classifier, colour_frame
 from tests.harness.programs import edgesight
 from tests.harness.waiting import wait_until
-from tests.teach.pictures import save, save_video
+from tests.teach.pictures import save
 from tests.teach.running import teach
 
 RIGHT_HALF = [0.5, 0, 1, 1]
@@ -21,7 +22,7 @@ RIGHT_HALF = [0.5, 0, 1, 1]
 def video(tmp_path):
     """Blue on the left. On the right, a second of red and then one of green."""
     red, green = (np.hstack([colour_frame("blue"), colour_frame(c)]) for c in ("red", "green"))
-    return save_video(tmp_path / "light.avi", [red] * 10 + [green] * 10, fps=10)
+    return write_video(tmp_path / "light.avi", [red] * 10 + [green] * 10, fps=10)
 
 
 def configure(folder, **cameras):

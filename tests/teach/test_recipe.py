@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from agent.config.documents import parse_document
+from tests.harness.cameras import write_video
 from tests.harness.programs import EDGESIGHT, edgesight
-from tests.teach.pictures import save_video
 
 PAGE = (Path(__file__).parents[2] / "docs/teach.md").read_text()
 
@@ -40,12 +40,12 @@ def test_from_an_empty_folder_to_a_home_assistant_sensor(zoo, broker, tmp_path):
 
     *commands, run = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.S)).splitlines()
     for command, scene in zip(commands, (door(0), door(70), door(0)), strict=True):
-        save_video(camera, scene, fps=1)
+        write_video(camera, scene, fps=1)
         done = edgesight(*shlex.split(command)[1:], cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     assert len(list(tmp_path.glob("pictures/*/*.jpg"))) == 40
 
-    save_video(camera, door(65), fps=1)
+    write_video(camera, door(65), fps=1)
     with subprocess.Popen([*EDGESIGHT, *shlex.split(run)[1:]], cwd=tmp_path) as daemon:
         try:
             event = heard.wait("edgesight/garage/camera/door/event")

@@ -3,8 +3,8 @@
 import cv2
 import pytest
 
+from tests.harness.cameras import write_video
 from tests.harness.programs import edgesight
-from tests.teach.pictures import save_video
 from tests.teach.running import accuracy, load
 
 pytestmark = pytest.mark.xdist_group("teach-room")
@@ -23,7 +23,7 @@ def test_pushed_to_a_running_device_it_gives_changed_events(room, broker, make_d
         for label in ("empty", "occupied")
         for path in [path for path in room.unseen if path.parent.name == label][:6]
     ]
-    save_video(tmp_path / "room.avi", frames, fps=4)
+    write_video(tmp_path / "room.avi", frames, fps=4)
     assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
     heard = broker.subscriber("edgesight/porch/#")
     daemon = make_daemon(

@@ -2,15 +2,10 @@
 
 import pytest
 
-from tests.field.stand_ins import StandInTpu, build_library, colour_model
+from tests.harness.edgetpu import colour_model
 from tests.updates import models
 
 PLAIN, COMPILED = colour_model(), colour_model(compiled=True)
-
-
-@pytest.fixture
-def tpu(tmp_path):
-    return StandInTpu(tmp_path / "tpu", build_library(tmp_path))
 
 
 def test_the_twin_travels_and_the_worker_proves_a_compiled_model(make_site, tpu):

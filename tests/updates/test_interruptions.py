@@ -9,9 +9,9 @@ import pytest
 
 from agent.daemon.control import ask_state
 from agent.messages.topics import CHUNK_BYTES
+from tests.harness.marks import slow
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.marks import slow
 from tests.updates.operator import id_of, sha256
 
 OLD, NEW = models.right("old"), models.right("new", padding=CHUNK_BYTES)

@@ -10,9 +10,9 @@ from agent.config.loading import load_config
 from agent.support.errors import InputError
 from agent.updates.effective import effective_settings
 from agent.updates.signature import SecretKey
+from tests.harness.marks import slow
 from tests.harness.programs import edgesight
 from tests.updates import models
-from tests.updates.marks import slow
 from tests.updates.operator import id_of
 
 LOCAL, PUSHED = models.right("local"), models.right("pushed")

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from agent.messages.updates import ConfigStatus
+from tests.harness.marks import slow
 from tests.harness.programs import need_program
 from tests.updates import models
-from tests.updates.marks import slow
 from tests.updates.operator import id_of, reference, sha256
 
 LOCAL = models.right("local")

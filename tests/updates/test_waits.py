@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from agent.messages.topics import CHUNK_BYTES
+from tests.harness.marks import slow
 from tests.harness.waiting import wait_until
 from tests.updates import models
-from tests.updates.marks import slow
 from tests.updates.operator import reference, sha256
 
 

@@ -1,15 +1,8 @@
 import pytest
 
 from agent.daemon.web.server import run_web
+from tests.harness.device import StandInDevice
 from tests.harness.waiting import free_port, listening, wait_until
-from tests.home.stand_in import BackgroundLoop, StandInDevice
-
-
-@pytest.fixture
-def loop():
-    loop = BackgroundLoop()
-    yield loop
-    loop.close()
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from agent.config.loading import parse_assignments
 from agent.config.typed import to_typed
 from agent.messages.payloads import Summary
 from agent.messages.worker import Observed
+from tests.harness.device import make_event
 from tests.harness.programs import edgesight, need_program
 from tests.harness.waiting import PATIENCE, free_port
-from tests.home.stand_in import make_event
 
 MARKUP = '<img src=x onerror="document.title=1"><b>' + "bold" * 20
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}

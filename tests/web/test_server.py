@@ -19,8 +19,8 @@ from agent.daemon.web import http as web_http
 from agent.messages.payloads import Summary
 from agent.messages.worker import Observed
 from agent.support.errors import InputError
+from tests.harness.device import ODD_LABELS, make_event
 from tests.harness.waiting import PATIENCE, listening, wait_until
-from tests.home.stand_in import ODD_LABELS, make_event
 
 TOKEN = "pässword: with spaces"
 PATHS = ["/", "/main.js", "/status.json", "/picture.jpg", "/metrics", "/healthz"]

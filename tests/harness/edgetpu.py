@@ -13,8 +13,6 @@ from agent.tflite.writer import write_graph
 from tests.harness.programs import need_program
 
 COLOURS = ["red", "green", "blue"]
-ZONE = "class/thermal/thermal_zone{}/temp"
-FIRMWARE = "devices/platform/soc/soc:firmware/get_throttled"
 
 
 def build_library(folder):
@@ -66,13 +64,6 @@ def colour_model(*, compiled=False):
     else:
         scores = builder.mean(image)
     return write_graph(builder.finish(scores))
-
-
-def write_tree(root, tree):
-    """A part of /sys or /dev, from each file's path and its text."""
-    for name, text in tree.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{text}\n")
 
 
 def write_files(folder):
