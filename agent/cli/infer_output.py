@@ -21,6 +21,8 @@ from agent.support.errors import InputError, one_line
 from agent.vision.drawing import annotate
 from agent.vision.frames import Image
 
+MAX_ANNOTATED_SIDE = 65_500  # all that a JPEG can hold
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -134,6 +136,11 @@ class Pictures:
         self._copies: Counter[str] = Counter()
 
     def write(self, answer: Answer) -> None:
+        if max(answer.size) > MAX_ANNOTATED_SIDE:
+            raise InputError(
+                f"--annotate: expected sides of at most {MAX_ANNOTATED_SIDE:,} pixels, "
+                f"found {max(answer.size):,} in {answer.source}"
+            )
         stem, suffix = answer.source.stem, answer.source.suffix
         if answer.position is not None:
             stem += f"-{answer.frame:06d}"
