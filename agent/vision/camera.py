@@ -32,6 +32,8 @@ class Camera:
         self.name = name
         self.settings = settings
         self.paused = False
+        #: Until its model has had a first chance to load, a trigger waits for it.
+        self.awaits_model = True
         self.lane = Lane(self._deliver)
         self._context = context
         self._dispatcher = dispatcher
@@ -88,20 +90,21 @@ class Camera:
         self._due = (self._due if abs(clock - self._due) <= early else clock - early) + period
         return True
 
-    def put(self, original: Frame, every_frame: bool) -> None:
-        triggers = self._serve_requests(original) if self._requests else []
+    def put(self, original: Frame, every_frame: bool) -> bool:
+        """False if the frame served only a picture request or a model on probation."""
         route = self.lane.route
+        triggers = self._serve_requests(original, route) if self._requests else []
         if route is None or not (self._is_due or triggers):
-            return
+            return False
         frame = arrange(original, route.settings)
         self._size = frame.size
         gated = route.settings.motion and not triggers
         self._resting = gated and self._skips(frame, route, every_frame)
-        if self._resting:
-            return
         unpublished = route.settings.trigger == "command" and not triggers
-        job = Job(frame, route, original, triggers, unpublished)
-        self._dispatcher.offer(self.lane, job, keep_all=every_frame or original.unique)
+        if not self._resting:
+            job = Job(frame, route, original, triggers, unpublished)
+            self._dispatcher.offer(self.lane, job, keep_all=every_frame or original.unique)
+        return not unpublished
 
     def _skips(self, frame: Frame, route: Route, every_frame: bool) -> bool:
         moved = self._gate.moved(frame.image, frame.clock)
@@ -138,11 +141,15 @@ class Camera:
             self._requests.append((arrived, request))
         self._refuse_hopeless(source, time.monotonic())
 
-    def _serve_requests(self, original: Frame) -> list[int]:
+    def _serve_requests(self, original: Frame, route: Route | None) -> list[int]:
         """Answer the picture requests that this frame is new enough for; give the triggers."""
         with self._requesting:
-            due = [request for at, request in self._requests if at <= original.captured]
-            self._requests = [each for each in self._requests if each[0] > original.captured]
+            due = [
+                request
+                for at, request in self._requests
+                if at <= original.captured and (route or isinstance(request, TakePicture))
+            ]
+            self._requests = [each for each in self._requests if each[1] not in due]
         for request in due:
             if isinstance(request, TakePicture):
                 self._context.send(Answer(request.request, jpeg=self._picture(original, request)))
@@ -172,11 +179,14 @@ class Camera:
             return f"has failed: {source.problem}"
         if source.state == "ended":
             return "has come to the end of its source"
+        overdue = now - arrived > REQUEST_SECONDS
         if isinstance(request, Trigger) and not self.ready:
-            return "is paused" if self.paused else "has no model running"
-        if now - arrived > REQUEST_SECONDS:
-            return f"gave no frame within {REQUEST_SECONDS:g} s"
-        return None
+            if self.paused:
+                return "is paused"
+            if not self.awaits_model:
+                return "has no model running"
+            return "is still loading its model" if overdue else None
+        return f"gave no frame within {REQUEST_SECONDS:g} s" if overdue else None
 
     def report(self, source: CaptureStatus, now: float) -> CameraState:
         """Also the camera's housekeeping, twice a second."""

@@ -43,7 +43,8 @@ class Sink(Protocol):
 
     def wants(self, clock: float) -> bool: ...
 
-    def put(self, frame: Frame) -> None: ...
+    def put(self, frame: Frame) -> bool:
+        """False if the frame was only looked at: a picture file is then offered again."""
 
     def ended(self) -> None: ...
 
@@ -203,7 +204,7 @@ class Capture:
         if wanted:
             image, size, in_full = picture
             unique = isinstance(source, Stills) and not self._settings.loop
-            self._sink.put(
+            wanted = self._sink.put(
                 Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
             )
         if check:

@@ -32,9 +32,10 @@ class _Sampler:
             self._due = clock + self._settle
         return clock >= self._due
 
-    def put(self, frame: Frame) -> None:
+    def put(self, frame: Frame) -> bool:
         self._due = frame.clock + self._interval
         self.frames.put(frame)
+        return True
 
     def ended(self) -> None:
         self.frames.put(None)

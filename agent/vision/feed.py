@@ -62,9 +62,9 @@ class Feed:
         self._takers = [camera for camera in self.cameras if camera.wants(clock, every_frame)]
         return bool(self._takers) and not self._stopped
 
-    def put(self, frame: Frame) -> None:
-        for camera in self._takers:
-            camera.put(frame, self._capture.every_frame)
+    def put(self, frame: Frame) -> bool:
+        used = [camera.put(frame, self._capture.every_frame) for camera in self._takers]
+        return any(used)
 
     def ended(self) -> None:
         self.is_over = True

@@ -54,6 +54,8 @@ class Pipeline:
         self._dispatcher.reroute(
             {camera.lane: _route(camera, plan, slots) for camera in self._cameras.values()}
         )
+        for camera in self._cameras.values():
+            camera.awaits_model = False
         for feed in self._feeds.values():
             feed.start_when_useful()
 

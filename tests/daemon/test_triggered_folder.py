@@ -1,0 +1,52 @@
+"""A folder of pictures that is stepped through by `trigger` commands."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.daemon.test_commands import RESULT, ask, wait_running
+from tests.harness.models import BGR, colour_classifier
+
+COLOURS = ["red", "green", "blue"]
+
+
+@pytest.fixture
+def sections(tmp_path):
+    folder = tmp_path / "parts"
+    folder.mkdir()
+    for number, colour in enumerate(COLOURS):
+        cv2.imwrite(str(folder / f"{number}.png"), np.full((48, 64, 3), BGR[colour], np.uint8))
+    return {
+        "models": {"default": {"path": colour_classifier(tmp_path / "colours.tflite")}},
+        "cameras": {"front": {"source": folder, "trigger": "command", "snapshot": True}},
+        "updates": {"allow_unsigned": True, "probation": 1},
+    }
+
+
+def test_snapshots_and_probation_use_up_no_picture(broker, make_daemon, sections):
+    heard = broker.subscriber()
+    daemon = make_daemon(broker, **sections).start()
+    wait_running(heard)
+    assert ask(heard, "snapshot")["ok"]
+    push = {"version": 1, "models": {"default": {"preprocess": {"fit": "crop"}}}}
+    heard.publish(daemon.topic("config/set"), json.dumps(push).encode())
+    for state in ("probation", "active"):
+        heard.wait(daemon.topic("config/status"), lambda status, at=state: status["state"] == at)
+
+    assert [ask(heard, "trigger")["result"]["results"][0]["label"] for _ in COLOURS] == COLOURS
+    assert daemon.wait() == 0
+    assert [result["frame"] for result in heard.json(RESULT)] == [0, 1, 2]
+
+
+def test_a_trigger_waits_for_the_model_to_load(broker, make_daemon, sections):
+    heard = broker.subscriber()
+    daemon = make_daemon(broker, **sections).start()
+    heard.wait(daemon.topic("state"))
+    daemon.worker()
+    # A busy machine may take longer to load than one trigger waits.
+    while "still loading" in (reply := ask(heard, "trigger")).get("error", ""):
+        pass
+    assert reply["ok"], reply
+    assert reply["result"]["frame"] == 0
