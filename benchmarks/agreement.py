@@ -24,7 +24,7 @@ from agent.model.tuning_variants import REWRITES
 from agent.support.paths import cache_dir
 from agent.tflite.reader import read_graph
 from agent.tflite.writer import write_graph
-from tests.harness.zoo import overlap
+from tests.harness.zoo import overlap as box_overlap
 
 MODELS = {
     "SSD MobileNet v1": "ssd-metadata",
@@ -65,9 +65,12 @@ class Tally:
         ]
 
 
+def overlap(first: Finding, second: Finding) -> float:
+    return box_overlap(first.box, second.box) if first.box and second.box else 1.0
+
+
 def is_same(first: Finding, second: Finding) -> bool:
-    boxed = first.box and second.box
-    return first.index == second.index and (not boxed or overlap(first.box, second.box) >= SAME_BOX)
+    return first.index == second.index and overlap(first, second) >= SAME_BOX
 
 
 def frames(zoo: Path, every: int) -> Iterator[np.ndarray]:
