@@ -165,6 +165,15 @@ def test_a_probe_gives_a_frame_or_says_what_to_check(video):
         probe_camera(CameraSettings(source=f"rtsp://127.0.0.1:{free_port()}/front"))
 
 
+def test_a_video_that_is_cut_short_says_so(tmp_path, caplog):
+    video = write_video(tmp_path / "a.avi", map(numbered_picture, range(60)))
+    assert len(list(iter_media([video]))) == 60
+    assert not caplog.text
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 3])
+    assert 0 < len(list(iter_media([video]))) < 30
+    assert "a.avi: expected 6.0 s of video" in caplog.text
+
+
 def problem_with(image):
     health = PictureHealth()
     for second in range(7):

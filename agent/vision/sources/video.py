@@ -1,5 +1,6 @@
 """Video files, through OpenCV's FFmpeg."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from agent.vision.sources.base import MAX_FRAME_PIXELS, Source
 from agent.vision.sources.opencv import STALL_SECONDS, prepare_opencv
 from agent.vision.sources.pictures import check_pixels
 
+log = logging.getLogger(__name__)
+
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"}
     | {".flv", ".3gp", ".ogv", ".gif", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg"}
@@ -20,6 +23,8 @@ ASSUMED_FPS = 25.0
 #: Up to this size one thread decodes a file in real time, for the least CPU and memory.
 ONE_THREAD_PIXELS = 1920 * 1088
 MOST_THREADS = 4
+#: A stated length is rough, and may be the sound's: only a greater shortfall is reported.
+LENGTH_SLACK_SECONDS = 2.0
 # FFmpeg would play a text file as a video of a terminal.
 _TEXT_CODEC = int.from_bytes(b"ansi", "little")
 
@@ -95,6 +100,7 @@ class VideoFile(Source):
         if not self._video.grab():
             if self._next == 0:
                 raise InputError(f"{self._path}: expected a video, found no frame that decodes")
+            self._warn_if_cut_short()
             return False
         stamp = self._video.get(cv2.CAP_PROP_POS_MSEC) / 1000
         # Raw streams have no time stamps, and joined recordings have ones that jump.
@@ -103,6 +109,16 @@ class VideoFile(Source):
         self._stamp = stamp
         self._next += 1
         return True
+
+    def _warn_if_cut_short(self) -> None:
+        played, stated = self.position + self.interval, self.length * self.interval
+        if stated - played > LENGTH_SLACK_SECONDS:
+            log.warning(
+                "%s: expected %.1f s of video, found %.1f s; the file may be damaged or cut short",
+                self._path,
+                stated,
+                played,
+            )
 
     def retrieve(self, least_size: Size | None) -> Picture | None:
         decoded, image = self._video.retrieve()
