@@ -10,6 +10,7 @@ import numpy as np
 from agent.cli.loading import load_safely
 from agent.cli.options import (
     FILE,
+    Number,
     inference_options,
     inference_settings,
     model_settings,
@@ -27,7 +28,7 @@ from agent.vision.sources.media import iter_media
 @click.argument("media", type=FILE, required=False)
 @set_option
 @inference_options
-@click.option("--seconds", type=click.FloatRange(0.1, 3600), default=3.0, show_default=True)
+@click.option("--seconds", type=Number(0.1, 3600), default=3.0, show_default=True)
 @click.option("--count", type=click.IntRange(1, 10**6), metavar="N", help="Time N frames instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(

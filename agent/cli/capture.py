@@ -1,6 +1,5 @@
 """edgesight capture"""
 
-import math
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from agent.cli.options import FILE, config_option
+from agent.cli.options import FILE, Number, config_option
 from agent.config.loading import load_config
 from agent.config.model import BareName
 from agent.config.settings import Settings
@@ -40,7 +39,7 @@ from agent.updates.effective import effective_settings
 )
 @click.option(
     "--interval",
-    type=click.FloatRange(0, 86_400),
+    type=Number(0, 86_400),
     default=1.0,
     show_default=True,
     metavar="SECONDS",
@@ -53,8 +52,6 @@ def command(
 
     LABEL names the class. The pictures are rotated and cropped as the model will see them.
     """
-    if math.isnan(interval):
-        raise InputError("--interval: expected a number of seconds, found nan")
     name: str = to_typed(label.strip(), BareName, "LABEL")
     folder = class_folder(output, name)
     settings, _ = effective_settings(load_config(config))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from agent.cli.columns import printable
 from agent.cli.options import config_option
 from agent.config.loading import load_config
 from agent.config.settings import Settings
@@ -18,6 +17,7 @@ from agent.model.runtime import resolve_runtime
 from agent.support.errors import EdgesightError, InputError
 from agent.support.paths import cache_dir
 from agent.support.redact import redact
+from agent.support.terminal import printable
 from agent.updates.effective import effective_settings
 from agent.updates.signature import read_public_key
 

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from agent.support.terminal import printable
+
 _WIDEST_PADDING = 48  # one long cell must not push every row off the screen
-
-
-def printable(text: object) -> str:
-    """Text that cannot drive a terminal."""
-    return "".join(character if character.isprintable() else "?" for character in str(text))
 
 
 def columns(rows: Iterable[Sequence[object]], indent: str = "  ") -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from agent.cli.options import broker_options, mqtt_settings
-from agent.cli.rollout_view import printable, tally
+from agent.cli.rollout_view import tally
 from agent.config.typed import to_typed
 from agent.config.web import HomeAssistantSettings
 from agent.fleet import cleanup
@@ -18,6 +18,7 @@ from agent.fleet.broker import Broker, open_broker
 from agent.fleet.devices import Device, check_names, in_group
 from agent.fleet.listing import list_devices, row
 from agent.support.errors import InputError
+from agent.support.terminal import printable
 
 MAX_CELL = 80
 MAX_NOTE = 160

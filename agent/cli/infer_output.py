@@ -12,12 +12,13 @@ from pathlib import Path
 import click
 import cv2
 
-from agent.cli.columns import columns, printable
+from agent.cli.columns import columns
 from agent.messages.payloads import Finding, ModelRef, Result, encode, timestamp
 from agent.model.decoders.pose import SEEN_SCORE
 from agent.model.decoders.result import Decoded
 from agent.model.spec import ModelSpec
 from agent.support.errors import InputError, one_line
+from agent.support.terminal import printable
 from agent.vision.drawing import annotate
 from agent.vision.frames import Image
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from agent.cli.columns import columns, printable
+from agent.cli.columns import columns
 from agent.cli.inspect_report import Report
 from agent.model.spec import Origin
 from agent.support.errors import one_line
+from agent.support.terminal import printable
 
 _SHOWN_ITEMS = 10
 _SHOWN_TRIALS = 8

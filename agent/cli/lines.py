@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from agent.cli.columns import printable
 from agent.link.link import Message
 from agent.messages.payloads import Event, Finding, Result, State, Summary
 from agent.messages.updates import ConfigStatus
 from agent.support.errors import one_line
+from agent.support.terminal import printable
 
 MAX_LINE_CHARACTERS = 1000
 

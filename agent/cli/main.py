@@ -8,10 +8,10 @@ import sys
 import click
 
 from agent import __version__
-from agent.cli.columns import printable
 from agent.support.errors import EdgesightError, one_line
 from agent.support.logs import start_logging
 from agent.support.redact import redact
+from agent.support.terminal import printable
 
 COMMANDS = (
     *("demo", "infer", "inspect", "run", "check", "watch", "bench", "doctor", "service"),

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # An unreadable file gets our own one line, not a usage error.
 FILE = click.Path(path_type=Path, readable=False)
+
+
+class Number(click.FloatRange):
+    """click's own range lets `nan` through."""
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        number: float = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
 
 
 def _usual_config() -> Path:

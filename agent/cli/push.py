@@ -7,9 +7,9 @@ from typing import Any
 import click
 import msgspec
 
-from agent.cli.options import FILE, model_settings, mqtt_settings
+from agent.cli.options import FILE, Number, model_settings, mqtt_settings
 from agent.cli.rollout_view import choose_view
-from agent.cli.sending import Number, make_author, send, sending_options
+from agent.cli.sending import make_author, send, sending_options
 from agent.config.overlay import MAX_SPREAD_SECONDS
 from agent.fleet.change import combine
 from agent.fleet.devices import Device, check_names

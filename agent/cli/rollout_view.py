@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agent.fleet.delivery import Delivery
+from agent.support.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -24,13 +25,6 @@ _QUIET = ("not_sent", "planned", "pending", "withdrawn", "undone")
 _COLOURS = {"active": "green"} | dict.fromkeys(_BAD, "red") | dict.fromkeys(_QUIET, "dim")
 
 
-def printable(text: object, limit: int = MAX_TEXT) -> str:
-    """A device's text with nothing in it that a terminal would act on."""
-    whole = str(text)
-    shown = "".join(c if c.isprintable() else " " for c in whole[:limit])
-    return shown + "…" * (len(whole) > limit)
-
-
 def detail(record: Record) -> str:
     parts = [record["reason"]] if record["reason"] else []
     for name, compared in record["comparison"].items():
@@ -39,7 +33,7 @@ def detail(record: Record) -> str:
                 f"{name} agrees on {compared['agreement']:.0%} of {compared['frames']} frames, "
                 f"{compared['old_ms']:.1f} → {compared['new_ms']:.1f} ms"
             )
-    return printable("; ".join(parts))
+    return printable("; ".join(parts), MAX_TEXT)
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -76,7 +70,7 @@ class Lines:
             self.note(f"uploading: {done / total:.0%}")
 
     def note(self, text: str) -> None:
-        click.echo(printable(text))
+        click.echo(printable(text, MAX_TEXT))
 
     def close(self) -> None:
         pass
@@ -140,7 +134,7 @@ class LiveTable(Lines):
         self._upload = done / total if done < total else None
 
     def note(self, text: str) -> None:
-        self._console.print(printable(text))
+        self._console.print(printable(text, MAX_TEXT))
 
     def close(self) -> None:
         self._live.stop()

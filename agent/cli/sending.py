@@ -1,15 +1,14 @@
 """What `push` and `rollback` share: their options, and running the rollout."""
 
 import asyncio
-import math
 import sys
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
-from agent.cli.options import FILE, F, broker_options
+from agent.cli.options import FILE, F, Number, broker_options
 from agent.cli.passwords import ask_password
 from agent.cli.rollout_view import Lines
 from agent.config.mqtt import MqttSettings
@@ -22,18 +21,6 @@ from agent.support.errors import InputError
 from agent.updates.signature import read_public_key
 
 _OUTCOMES = {DONE: "done", FAILED: "failed", PENDING: "pending"}
-
-
-class Number(click.FloatRange):
-    """click's own range lets `nan` through."""
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        number: float = super().convert(value, param, ctx)
-        if not math.isfinite(number):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
 
 
 def sending_options(function: F) -> F:

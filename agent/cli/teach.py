@@ -9,7 +9,7 @@ import click
 from rich.console import Console
 
 from agent.cli.downloading import fetch_with_progress
-from agent.cli.options import FILE, F, inference_settings, model_settings, set_option
+from agent.cli.options import FILE, F, Number, inference_settings, model_settings, set_option
 from agent.cli.progress import progress_bar
 from agent.config.loading import parse_assignments
 from agent.model.loading import resolve_bundle
@@ -29,9 +29,7 @@ MAX_STEPS = 100_000
 _USUAL = Recipe()
 
 
-def _recipe_option(
-    name: str, kind: click.IntRange | click.FloatRange, text: str
-) -> Callable[[F], F]:
+def _recipe_option(name: str, kind: click.IntRange | Number, text: str) -> Callable[[F], F]:
     default = getattr(_USUAL, name.replace("-", "_"))
     return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
 
@@ -52,9 +50,9 @@ def read_reduced(path: Path, least_size: tuple[int, int]) -> Image:
 @click.option("-o", "--output", type=FILE, required=True, help="The .tflite to write.")
 @set_option
 @_recipe_option("steps", click.IntRange(0, MAX_STEPS), "Training steps; 0 keeps the class means.")
-@_recipe_option("learning-rate", click.FloatRange(0, 100, min_open=True), "At the first step.")
-@_recipe_option("decay", click.FloatRange(0, 100), "Of the learning rate; 0 keeps it constant.")
-@_recipe_option("l2", click.FloatRange(0, 1), "The penalty on large weights.")
+@_recipe_option("learning-rate", Number(0, 100, min_open=True), "At the first step.")
+@_recipe_option("decay", Number(0, 100), "Of the learning rate; 0 keeps it constant.")
+@_recipe_option("l2", Number(0, 1), "The penalty on large weights.")
 @_recipe_option("seed", click.IntRange(0), "For the folds and batches.")
 @click.option("--runtime", default="auto", metavar="NAME", help="ai-edge-litert or tflite-runtime.")
 @click.option("--json", "wants_json", is_flag=True, help="Print the report as JSON.")

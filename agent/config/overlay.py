@@ -1,4 +1,4 @@
-"""The pushed document: what it may say, and how it merges into the local file."""
+"""The pushed document, and what it may say."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -118,56 +118,6 @@ def read_overlay(data: Mapping[str, Any]) -> Overlay:
 
 def parse_overlay(text: str) -> Overlay:
     return read_overlay(read_document(text))
-
-
-def merge(local: Mapping[str, Any], content: Mapping[str, Any]) -> dict[str, Any]:
-    """The local document with an overlay's content laid over it. Raises InputError."""
-    cameras = local.get("cameras") or {}
-    for name in content.get("cameras", {}):
-        if cameras.get(name) is None:
-            raise InputError(
-                f"cameras.{name}: expected one of the device's cameras "
-                f"({', '.join(cameras) or 'it has none'}), found another name"
-            )
-    models = {name: model for name, model in (local.get("models") or {}).items() if model}
-    for name, model in content.get("models", {}).items():
-        if model is not None and name not in models and not model.get("sha256"):
-            raise InputError(
-                f"models.{name}: expected a new model's sha256 or one of the device's own models "
-                f"({', '.join(models) or 'it has none'}), found neither"
-            )
-    merged: dict[str, Any] = _merge(local, content, ())
-    return merged
-
-
-def overrides(content: Mapping[str, Any]) -> list[str]:
-    """The keys that an overlay sets, such as `cameras.front.max_fps`."""
-    return [".".join(key) for key in _leaves(content, ())]
-
-
-def replaces_whole(key: tuple[str, ...], value: Mapping[str, Any]) -> bool:
-    """Whether a map names a file by hash, so that nothing of what it replaces may cling to it."""
-    return key[:1] == ("models",) and len(key) > 1 and isinstance(value.get("sha256"), str)
-
-
-def _merge(below: Any, above: Any, key: tuple[str, ...]) -> Any:
-    if not isinstance(above, Mapping):
-        return above
-    merged = dict(below) if isinstance(below, Mapping) and not replaces_whole(key, above) else {}
-    for name, value in above.items():
-        if value is None:
-            merged.pop(name, None)
-        else:
-            merged[name] = _merge(merged.get(name), value, (*key, name))
-    return merged
-
-
-def _leaves(value: Any, key: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    if isinstance(value, Mapping) and not replaces_whole(key, value):
-        for name, item in value.items():
-            yield from _leaves(item, (*key, name))
-    else:
-        yield key
 
 
 def _text_keys(value: Any) -> Any:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agent.support.errors import one_line
 from agent.support.redact import redact
+from agent.support.terminal import printable
 
 Level = Literal["ok", "skipped", "warning", "failed"]
 
@@ -45,5 +46,4 @@ def split_remedy(problem: str | Exception, otherwise: str) -> tuple[str, str]:
 
 
 def _clean(text: str | Exception) -> str:
-    line = one_line(redact(one_line(text, 2000)), 1000)
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return printable(one_line(redact(one_line(text, 2000)), 1000))

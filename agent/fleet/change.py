@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from agent.config.overlay import replaces_whole
+from agent.config.merging import replaces_whole
 from agent.fleet.author import Author, Content
 from agent.fleet.devices import Device
 from agent.support.errors import Failure

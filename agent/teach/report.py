@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from agent.support.terminal import printable
 from agent.teach.lesson import Lesson
 
 MAX_LISTED = 50  # of each list in the terminal; --json has them all
@@ -35,8 +36,7 @@ def as_json(lesson: Lesson) -> dict[str, Any]:
 
 def print_report(lesson: Lesson, console: Console) -> None:
     def say(line: str = "", style: str = "") -> None:
-        # A file's name may hold anything, including a terminal's control codes.
-        console.print(Text("".join(c if c.isprintable() else "?" for c in line), style))
+        console.print(Text(printable(line), style))
 
     def listing(title: str, lines: list[str]) -> None:
         if lines:

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.config.loading import LocalConfig
+from agent.config.merging import merge, overrides
 from agent.config.model import FileRef, ModelSettings
-from agent.config.overlay import MODEL_FILE, Overlay, merge, overrides, parse_overlay
+from agent.config.overlay import MODEL_FILE, Overlay, parse_overlay
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError, one_line

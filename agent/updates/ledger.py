@@ -4,7 +4,8 @@ import contextlib
 import logging
 
 from agent.config.loading import LocalConfig
-from agent.config.overlay import Overlay, overrides
+from agent.config.merging import overrides
+from agent.config.overlay import Overlay
 from agent.messages.worker import Plan
 from agent.support.errors import InputError, one_line
 from agent.support.problems import Problems

@@ -1,18 +1,17 @@
-"""Draws a model's findings on a picture."""
+"""Draws findings, zones and lines on a picture."""
 
 import colorsys
 import unicodedata
-from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from agent.config.camera import CameraSettings
 from agent.messages.payloads import Finding, Keypoint
 from agent.model.decoders.pose import SEEN_SCORE
 from agent.model.decoders.result import Decoded, Mask
+from agent.vision.frames import Image
 
-Image = NDArray[Any]
 Color = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
 
@@ -23,6 +22,8 @@ _MOST_CLASS_LINES = 10
 _MASK_OPACITY = 0.45
 _GOLDEN_RATIO = 0.618034  # steps of this much keep neighbouring hues far apart
 _SIDE_COLORS = {"left": (0, 170, 255), "right": (255, 200, 0)}
+_ZONE_COLOR = (255, 200, 0)
+_LINE_COLOR = (0, 220, 255)
 _LIMBS = (
     ("shoulder", "elbow"),
     ("elbow", "wrist"),
@@ -64,6 +65,24 @@ def annotate(frame: Image, decoded: Decoded, size: tuple[int, int] | None = None
     for finding in [finding for finding in decoded.findings if not finding.box][:_MOST_CLASS_LINES]:
         canvas.caption(finding, 0, 0)
     return canvas.image
+
+
+def with_places(image: Image, settings: CameraSettings) -> Image:
+    image = image.copy()
+    height, width = image.shape[:2]
+    thickness, scale = max(round(width / 640), 1), max(width / 1600, 0.4)
+    for places, color in ((settings.zones, _ZONE_COLOR), (settings.lines, _LINE_COLOR)):
+        for name, fractions in places.items():
+            points = np.rint(np.array(fractions) * (width - 1, height - 1)).astype(np.int32)
+            cv2.polylines(image, [points], len(points) > 2, color, thickness, cv2.LINE_AA)
+            (text_width, text_height), below = cv2.getTextSize(name, _FONT, scale, 1)
+            tag_width, tag_height = text_width + 6, text_height + below + 4
+            left = max(min(int(points[0][0]), width - tag_width), 0)
+            top = max(min(int(points[0][1]), height - tag_height), 0)
+            cv2.rectangle(image, (left, top, tag_width, tag_height), color, cv2.FILLED)
+            origin = (left + 3, top + text_height + 2)
+            cv2.putText(image, name, origin, _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return image
 
 
 class _Canvas:

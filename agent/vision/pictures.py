@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
-import numpy as np
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.messages.payloads import Event, timestamp
-from agent.vision.frames import Frame, Image, shrink
+from agent.vision.frames import Frame, shrink
 from agent.vision.happenings import lasted
 from agent.vision.picture_store import store_for
 
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0
 MAX_NAME_CHARACTERS = 40
-
-_ZONE_COLOUR = (255, 200, 0)
-_LINE_COLOUR = (0, 220, 255)
 
 
 class Pictures:
@@ -96,34 +92,15 @@ def encode_view(
         image = frame.decode_in_full()
     image = shrink(image, (width, max(round(frame.size[1] * width / frame.size[0]), 1)))
     if decoded is not None:
-        from agent.vision.drawing import annotate
+        from agent.vision.drawing import annotate, with_places
 
         if settings.zones or settings.lines:
-            image = _with_places(image, settings)
+            image = with_places(image, settings)
         image = annotate(image, decoded, frame.size)
     if quality is None:
         rules = settings.snapshot
         quality = (rules if isinstance(rules, SnapshotSettings) else SnapshotSettings()).quality
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
-
-
-def _with_places(image: Image, settings: CameraSettings) -> Image:
-    image = image.copy()
-    height, width = image.shape[:2]
-    thickness, scale = max(round(width / 640), 1), max(width / 1600, 0.4)
-    font = cv2.FONT_HERSHEY_SIMPLEX
-    for places, colour in ((settings.zones, _ZONE_COLOUR), (settings.lines, _LINE_COLOUR)):
-        for name, fractions in places.items():
-            points = np.rint(np.array(fractions) * (width - 1, height - 1)).astype(np.int32)
-            cv2.polylines(image, [points], len(points) > 2, colour, thickness, cv2.LINE_AA)
-            (text_width, text_height), below = cv2.getTextSize(name, font, scale, 1)
-            tag_width, tag_height = text_width + 6, text_height + below + 4
-            left = max(min(int(points[0][0]), width - tag_width), 0)
-            top = max(min(int(points[0][1]), height - tag_height), 0)
-            cv2.rectangle(image, (left, top, tag_width, tag_height), colour, cv2.FILLED)
-            origin = (left + 3, top + text_height + 2)
-            cv2.putText(image, name, origin, font, scale, (0, 0, 0), 1, cv2.LINE_AA)
-    return image
 
 
 def _why(rules: SaveSettings, decoded: "Decoded") -> tuple[str, str] | None:

@@ -3,11 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from agent.config.camera import line_directions
+from agent.config.camera import Point, line_directions
 from agent.vision.happenings import lasted
 from agent.vision.tracking import Rect
-
-Point = tuple[float, float]
 
 #: A line counts as crossed once the anchor is beyond it by this share of the box, within
 #: these bounds, so that a box that trembles on the line crosses nothing.

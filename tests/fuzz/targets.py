@@ -5,8 +5,9 @@ A check may raise InputError with a one-line message. Anything else that it rais
 
 from pathlib import Path
 
+from agent.config.merging import merge, overrides
 from agent.config.model import ModelSettings
-from agent.config.overlay import merge, overrides, read_address, read_document, read_overlay
+from agent.config.overlay import read_address, read_document, read_overlay
 from agent.model.bundle import Bundle
 from agent.model.describe import ModelFile, describe_file
 from agent.model.label_files import parse_labels

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.config.loading import LocalConfig
-from agent.config.overlay import CAMERA_KEYS, NotAllowed, overrides, parse_overlay, read_overlay
+from agent.config.merging import overrides
+from agent.config.overlay import CAMERA_KEYS, NotAllowed, parse_overlay, read_overlay
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError

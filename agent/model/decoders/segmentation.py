@@ -17,8 +17,8 @@ from agent.model.decoders.base import (
     pixel_box,
 )
 from agent.model.decoders.result import Decoded, Mask
+from agent.model.label_axis import LabelledAxis
 from agent.model.label_files import MAX_LABELS
-from agent.model.labels import LabelledAxis
 from agent.model.preprocess import Placement
 from agent.support.errors import Failure
 

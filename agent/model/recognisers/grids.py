@@ -1,6 +1,7 @@
 """Outputs with a value for each cell or pixel: FOMO and semantic segmentation."""
 
-from agent.model.labels import Background, class_axis
+from agent.model.label_axis import class_axis
+from agent.model.labels import Background
 from agent.model.presets import SYMMETRIC
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
 from agent.model.recognisers.exporters import is_edge_impulse

@@ -1,4 +1,4 @@
-"""What both rewrites need to know about a uint8 graph."""
+"""What the rewrites need to know about a uint8 graph."""
 
 from agent.support.errors import Failure
 from agent.tflite.graph import ABSENT, DETECTION_OPERATOR, Graph, Operator, Tensor
