@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import types
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -25,6 +26,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 
 _LONGEST_QUOTED = 200
+_SIZE = re.compile(r"\s*([0-9]{1,9})\s*[xX×]\s*([0-9]{1,9})\s*")
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 T = TypeVar("T")
@@ -61,7 +63,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         return _constrained(value, kind, key)
     if origin is Literal:
         for choice in arguments:
-            if str(choice).casefold() == str(value).strip().casefold():
+            if str(choice).casefold() == str(value).strip().casefold().removesuffix(".0"):
                 return choice
         raise _Mismatch
     if origin is dict and isinstance(value, dict):
@@ -94,6 +96,8 @@ def _sequence(value: Any, members: tuple[Any, ...], key: str) -> tuple[Any, ...]
         if isinstance(value, str):
             return (_convert(value, members[0], key),)
         members = members[:1] * len(value) if isinstance(value, list | tuple) else ()
+    elif isinstance(value, str) and (size := _SIZE.fullmatch(value)):
+        value = size.groups()
     if not isinstance(value, list | tuple) or len(value) != len(members):
         raise _Mismatch
     return tuple(

@@ -1,5 +1,6 @@
 """Finds a model's labels: in the settings, inside the file, or beside it."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,14 +22,25 @@ def find_labels(evidence: Evidence) -> Value[LabelList] | None:
     """Labels that are certainly meant for this model."""
     if evidence.settings.labels is not None:
         return _from_settings(evidence, evidence.settings.labels)
-    if found := _from_archive(evidence):
-        return found
-    recorded = ultralytics.recorded_labels(evidence)
+    recorded = _from_archive(evidence) or ultralytics.recorded_labels(evidence)
     usual = next((name for name in LABEL_FILES if name in evidence.side_files), None)
-    if usual is None or (recorded and recorded.origin is Origin.METADATA):
+    if usual is None:
         return recorded
     path = evidence.side_files[usual]
-    return Value(_read(path, usual), Origin.SIDE_FILE, path.name if path.suffix else usual)
+    shown = path.name if path.suffix else usual
+    if not (recorded and recorded.origin is Origin.METADATA):
+        return Value(_read(path, usual), Origin.SIDE_FILE, shown)
+    with contextlib.suppress(InputError):
+        if _names(_read(path, usual)) - _names(recorded.value):
+            evidence.warnings.append(
+                f"the model's own labels are used, and those in {shown} differ; "
+                f"to use that file, set `labels: {shown}`"
+            )
+    return recorded
+
+
+def _names(labels: LabelList) -> set[str]:
+    return set(labels.numbered.values() if labels.numbered else labels.lines) - {""}
 
 
 def _read(path: Path, name: str = "") -> LabelList:

@@ -77,6 +77,11 @@ def test_labels_that_look_like_other_types_stay_text(load):
     assert load(CLEAN).models["default"].labels == ("no", "yes", "007")
 
 
+def test_a_size_and_a_version_as_people_write_them(load):
+    settings = load("mqtt: {protocol: 5.0}\ncameras: {front: {source: 0, resolution: 1280x720}}")
+    assert (settings.mqtt.protocol, settings.cameras["front"].resolution) == ("5", (1280, 720))
+
+
 def test_paths_start_at_the_file_and_other_sources_stay(load, tmp_path):
     sources = {"a": "clip.mp4", "b": "rpicam:0", "c": "rtsp://host/x", "d": "camera:a", "e": "2"}
     cameras = "".join(f"  {name}: {{source: '{source}'}}\n" for name, source in sources.items())
