@@ -21,7 +21,8 @@ from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.tflite.archive import read_archive
 from agent.tflite.graph import Graph
-from agent.tflite.metadata import Metadata, read_metadata
+from agent.tflite.metadata import Metadata
+from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
 
 _THRESHOLDS = {"detection": 0.5}

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.tflite.graph import Graph
-
 METADATA_ENTRY = "TFLITE_METADATA"
 DETECTOR_ENTRY = "DETECTOR_METADATA"
 EDGESIGHT_ENTRY = "EDGESIGHT"  # JSON: {"format": 1, "preprocess": {...}}
@@ -134,11 +132,3 @@ class Metadata:
     files: tuple[AssociatedFile, ...] = ()  # those of the whole model
     detector: DetectorMetadata | None = None
     custom: dict[str, bytes] = field(default_factory=dict)  # other custom entries, by name
-
-
-def read_metadata(graph: Graph) -> Metadata | None:
-    """The model's metadata, if it has any. Raises InputError when it is damaged."""
-    from agent.tflite.metadata_reader import parse_metadata
-
-    content = graph.metadata.get(METADATA_ENTRY)
-    return parse_metadata(content) if content else None

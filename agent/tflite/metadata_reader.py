@@ -6,12 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent.tflite import metadata as meta
+from agent.tflite.graph import Graph
 from agent.tflite.tables import Damaged, Source, Table, reporting_damage
 
 MAX_METADATA_ITEMS = 256  # in any one list: tensors, files, processing steps
 MAX_ANCHORS = 500_000
 
 _TEXT_SLOTS = {"name": 0, "description": 1, "version": 2, "author": 4, "license": 5}
+
+
+def read_metadata(graph: Graph) -> meta.Metadata | None:
+    """The model's metadata, if it has any. Raises InputError when it is damaged."""
+    content = graph.metadata.get(meta.METADATA_ENTRY)
+    return parse_metadata(content) if content else None
 
 
 def parse_metadata(content: bytes) -> meta.Metadata:

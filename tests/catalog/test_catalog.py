@@ -16,7 +16,7 @@ from agent.model.catalog import CATALOG, GITHUB, fetch_catalog
 from agent.model.catalog_resnet import read_safetensors, resnet_graph
 from agent.support.errors import Failure, InputError
 from agent.tflite.archive import read_archive
-from agent.tflite.metadata import read_metadata
+from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
 from tests.tflite.running import each_runtime, noise, run
 from tests.tflite.test_builder import patches

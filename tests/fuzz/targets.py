@@ -15,8 +15,7 @@ from agent.model.labels import Background, fit_labels
 from agent.support.errors import InputError
 from agent.teach.surgery import cut_backbone
 from agent.tflite.archive import read_archive
-from agent.tflite.metadata import read_metadata
-from agent.tflite.metadata_reader import parse_metadata
+from agent.tflite.metadata_reader import parse_metadata, read_metadata
 from agent.tflite.reader import read_graph
 from agent.tflite.repair import repair
 from agent.tflite.writer import write_graph

@@ -7,7 +7,7 @@ import pytest
 
 from agent.tflite import metadata as meta
 from agent.tflite.archive import read_archive
-from agent.tflite.metadata_reader import parse_metadata
+from agent.tflite.metadata_reader import parse_metadata, read_metadata
 from agent.tflite.metadata_writer import write_metadata
 from agent.tflite.reader import read_graph
 from tests.tflite.under_mediapipe import run_with_mediapipe
@@ -58,7 +58,7 @@ def test_every_field_survives_a_round_trip():
 
 def test_a_real_detector_is_read_in_full(zoo):
     content = (zoo / "models/ssd-calibrated/model.tflite").read_bytes()
-    found = meta.read_metadata(read_graph(content))
+    found = read_metadata(read_graph(content))
     location, category, score, _ = found.outputs
     assert found.inputs[0].normalization == meta.Normalization((127.5,), (127.5,))
     assert found.inputs[0].color_space == "RGB"
@@ -69,9 +69,7 @@ def test_a_real_detector_is_read_in_full(zoo):
 
 
 def test_a_model_may_have_none(zoo):
-    assert (
-        meta.read_metadata(read_graph((zoo / "models/ssd-bare/model.tflite").read_bytes())) is None
-    )
+    assert read_metadata(read_graph((zoo / "models/ssd-bare/model.tflite").read_bytes())) is None
 
 
 REPACK = """

@@ -17,7 +17,7 @@ from agent.tflite.archive import MAX_ARCHIVE_BYTES, append_archive, read_archive
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.editing import join, narrow_points, prune
 from agent.tflite.graph import Quantization
-from agent.tflite.metadata import read_metadata
+from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
 from agent.tflite.repair import repair
 from agent.tflite.table_writer import TableWriter
