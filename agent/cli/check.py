@@ -59,4 +59,4 @@ def _describe_model(name: str, settings: Settings) -> str:
     except EdgesightError as error:
         raise InputError(f"models.{name}: {error}") from None
     notes = "".join(f"\n    note: {printable(warning)}" for warning in spec.warnings)
-    return f"model {name}: {spec.task}, {len(spec.reportable_labels)} labels{notes}"
+    return f"model {name}: {spec.task}, {len(spec.labels):,} labels{notes}"
