@@ -16,6 +16,13 @@ from agent.support.child import child_environment, describe_exit, python_command
 #: How long a process may take to go once its socket has closed, or once it has been killed.
 EXIT_SECONDS = 2.0
 MAX_LOG_LINE_BYTES = 2000
+# Left alone, glibc keeps a heap for each thread, yet hands a freed frame back to the kernel, so
+# that the next one costs a fault on every page.
+_HEAP_SETTINGS = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(8 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(24 * 2**20),
+}
 
 log = logging.getLogger(__name__)
 _decode = msgspec.msgpack.Decoder(FromWorker).decode
@@ -54,8 +61,7 @@ class WorkerProcess(asyncio.Protocol):
         with theirs, log_writer:
             self._process = subprocess.Popen(
                 python_command("agent.vision.worker", str(theirs.fileno())),
-                # Left alone, glibc keeps a heap of freed frames for each thread.
-                env={"MALLOC_ARENA_MAX": "1", **child_environment()},
+                env=_HEAP_SETTINGS | child_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log_writer.fileno(),
                 stderr=log_writer.fileno(),

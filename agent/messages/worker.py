@@ -85,6 +85,8 @@ class Observed(Struct, tag=True, kw_only=True):
     #: Sent just before the first event that names it.
     snapshot: bytes | None = None
     summary: Summary | None = None
+    #: From a file that is read at full speed, so it may wait to travel with others.
+    unhurried: bool = False
 
 
 class ProbationReport(Struct, kw_only=True):

@@ -125,7 +125,9 @@ def as_int8(graph: Graph, runtime: str) -> Graph:
             rewritten.run(picture)
     except EdgesightError:
         return graph
-    return graph if disagreement(probe, original.answers, rewritten.answers) else to_int8(graph)
+    if disagreement(probe, original.answers, rewritten.answers):
+        return graph
+    return to_int8(graph, integers_only=True)
 
 
 def _with_evidence(graph: Graph) -> Graph:

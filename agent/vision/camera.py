@@ -102,8 +102,8 @@ class Camera:
         self._resting = gated and self._skips(frame, route, every_frame)
         unpublished = route.settings.trigger == "command" and not triggers
         if not self._resting:
-            job = Job(frame, route, original, triggers, unpublished)
-            self._dispatcher.offer(self.lane, job, keep_all=every_frame or original.unique)
+            job = Job(frame, route, original, triggers, unpublished, every_frame)
+            self._dispatcher.offer(self.lane, job)
         return not unpublished
 
     def _skips(self, frame: Frame, route: Route, every_frame: bool) -> bool:
@@ -125,7 +125,8 @@ class Camera:
     def _deliver(self, outcome: Outcome) -> None:
         job, result = outcome.job, None
         if outcome.decoded is not None and not job.unpublished:
-            result = self._narrate(outcome.route).inferred(job.frame, outcome.decoded)
+            narrator = self._narrate(outcome.route)
+            result = narrator.inferred(job.frame, outcome.decoded, job.unhurried)
             self._meter.add(time.monotonic(), result.latency_ms)
         for request in job.triggers:
             self._context.send(Answer(request, outcome.error, result))

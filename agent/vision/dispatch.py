@@ -18,7 +18,7 @@ from agent.vision.slot import Slot
 log = logging.getLogger(__name__)
 
 #: Frames that a file may read ahead, so that no interpreter waits for the decoder.
-READ_AHEAD = 2
+READ_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Job:
     #: Requests to answer with the result.
     triggers: list[int]
     #: Run for probation alone, on a camera that otherwise waits for commands.
-    unpublished: bool = False
+    unpublished: bool
+    #: From a file that is read at full speed, where the rate counts and latency does not.
+    unhurried: bool
 
 
 @dataclass(slots=True)
@@ -65,6 +67,12 @@ class Lane:
     delivering: threading.Lock = field(default_factory=threading.Lock)
 
     @property
+    def pressing(self) -> bool:
+        """Whether to call on further interpreters. While one keeps up, two only share the cache."""
+        waiting = self.waiting
+        return bool(waiting) and (not waiting[0].unhurried or len(waiting) >= READ_AHEAD)
+
+    @property
     def idle(self) -> bool:
         return not self.waiting and self.taken == self.delivered
 
@@ -73,6 +81,7 @@ class Dispatcher:
     def __init__(self) -> None:
         lock = threading.Lock()
         self._work = threading.Condition(lock)
+        self._pressing_work = threading.Condition(lock)
         self._progress = threading.Condition(lock)
         self._lanes: list[Lane] = []
         self._engines: set[Engine] = set()
@@ -93,13 +102,13 @@ class Dispatcher:
                         target=self._serve, args=(engine, runner), name="inference", daemon=True
                     ).start()
             self._engines = engines
-            self._work.notify_all()
-            self._progress.notify_all()
+            for condition in (self._work, self._pressing_work, self._progress):
+                condition.notify_all()
 
-    def offer(self, lane: Lane, job: Job, *, keep_all: bool) -> None:
-        """Queue a frame. Unless `keep_all`, it displaces an older one that no trigger awaits."""
+    def offer(self, lane: Lane, job: Job) -> None:
+        """Queue a frame. A camera's displaces an older one that no trigger awaits."""
         with self._work:
-            if keep_all:
+            if job.unhurried or job.original.unique:
                 while len(lane.waiting) >= READ_AHEAD:
                     self._progress.wait()
             elif lane.waiting and not lane.waiting[-1].triggers:
@@ -107,6 +116,8 @@ class Dispatcher:
             if lane.route:
                 lane.waiting.append(job)
                 self._work.notify_all()
+                if lane.pressing:
+                    self._pressing_work.notify_all()
 
     def wait_idle(self, lanes: Iterable[Lane], timeout: float | None = None) -> None:
         with self._progress:
@@ -118,10 +129,10 @@ class Dispatcher:
 
     def _serve_one(self, engine: Engine, runner: int) -> bool:
         with self._work:
-            while (turn := self._next_turn(engine)) is None:
+            while (turn := self._next_turn(engine, runner)) is None:
                 if engine not in self._engines:
                     return False
-                self._work.wait()
+                (self._pressing_work if runner else self._work).wait()
             lane, route = turn
             job, ticket = lane.waiting.popleft(), lane.taken
             self._turns += 1
@@ -134,13 +145,15 @@ class Dispatcher:
             probation.inferred(job.frame, task, outcome.decoded.findings, milliseconds)
         return True
 
-    def _next_turn(self, engine: Engine) -> tuple[Lane, Route] | None:
+    def _next_turn(self, engine: Engine, runner: int) -> tuple[Lane, Route] | None:
         """The lane that has waited longest for this engine."""
         turn = None
         for lane in self._lanes:
-            ready = lane.waiting and lane.route and lane.route.model.engine is engine
-            if ready and lane.route and (turn is None or lane.last_turn < turn[0].last_turn):
-                turn = lane, lane.route
+            route, ready = lane.route, lane.pressing if runner else lane.waiting
+            if not (ready and route and route.model.engine is engine):
+                continue
+            if turn is None or lane.last_turn < turn[0].last_turn:
+                turn = lane, route
         return turn
 
     def _deliver(self, lane: Lane, ticket: int, outcome: Outcome) -> None:

@@ -63,7 +63,7 @@ class Narrator:
         if route.settings != before.settings:
             self.pictures = Pictures(self._camera, route.settings, self._context.state_dir)
 
-    def inferred(self, frame: Frame, decoded: Decoded) -> Result:
+    def inferred(self, frame: Frame, decoded: Decoded, unhurried: bool) -> Result:
         self.latest = frame, decoded
         threshold = self._route.model.spec.threshold.value
         happenings = self._scene.observe(decoded.findings, frame.size, frame.clock, threshold)
@@ -82,6 +82,7 @@ class Narrator:
             snapshot=self.pictures.attach(frame, decoded, events),
             events=events,
             summary=self._summary(True, view, header["time"]),
+            unhurried=unhurried,
         )
         if observed.result or observed.events or observed.summary:
             self._context.send(observed)

@@ -2,9 +2,7 @@
 
 import itertools
 import logging
-import os
 import queue
-import socket
 import sys
 import threading
 import time
@@ -12,14 +10,11 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 import cv2
-import msgspec
 
 from agent.messages.worker import (
-    LENGTH,
     Answer,
     Configure,
     Finished,
-    FromWorker,
     Heartbeat,
     Labels,
     Pause,
@@ -27,11 +22,11 @@ from agent.messages.worker import (
     TakePicture,
     ToWorker,
     Trigger,
-    pack,
 )
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, one_line
 from agent.support.logs import start_logging
+from agent.vision.channel import Channel, exit_at_once
 from agent.vision.models import ModelPool
 from agent.vision.pipeline import Pipeline
 from agent.vision.slot import Slot
@@ -41,31 +36,9 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 0.5
 
 
-class Channel:
-    """The socket to the supervisor. Any thread may send."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._socket.set_inheritable(False)
-        self._sending = threading.Lock()
-
-    def send(self, message: FromWorker) -> None:
-        packed = pack(message)
-        with self._sending:
-            try:
-                self._socket.sendall(packed)
-            except OSError:
-                _exit(0)
-
-    def orders(self) -> Iterator[ToWorker]:
-        decode = msgspec.msgpack.Decoder(ToWorker).decode
-        stream = self._socket.makefile("rb")
-        while len(header := stream.read(LENGTH.size)) == LENGTH.size:
-            yield decode(stream.read(LENGTH.unpack(header)[0]))
-
-
 class Worker:
     def __init__(self, channel: Channel, first: Configure) -> None:
+        self._channel = channel
         self._send = channel.send
         self._wake = threading.Event()
         self._models = ModelPool()
@@ -91,8 +64,9 @@ class Worker:
                     self._pipeline.request(order)
                 case Stop():
                     self._pipeline.stop()
+                    self._channel.hand_over()
                     break
-        _exit(0)
+        exit_at_once(0)
 
     def _load(self) -> None:
         """Load models beside the running ones, one plan at a time, and retry what failed."""
@@ -148,17 +122,11 @@ class Worker:
             self._wake.wait(HEARTBEAT_SECONDS)
 
 
-def _exit(status: int) -> NoReturn:
-    # Threads may be deep in a camera read or an inference, where an orderly exit would crash.
-    sys.stderr.flush()
-    os._exit(status)
-
-
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:
     """Without any one of its threads the worker would only seem to run."""
     name = failure.thread.name if failure.thread else "a thread"
     log.error("%s failed", name, exc_info=failure.exc_value)
-    _exit(1)
+    exit_at_once(1)
 
 
 def main() -> None:

@@ -17,8 +17,12 @@ from agent.tflite.rewrite.common import CHANNEL_AXES, bias_of, check_rewritable,
 _SHIFT = 128
 
 
-def to_int8(original: Graph) -> Graph:
-    """Raises NotRewritable for a graph that is not wholly understood."""
+def to_int8(original: Graph, *, integers_only: bool = False) -> Graph:
+    """Raises NotRewritable for a graph that is not wholly understood.
+
+    The input passes through float32, which is exact, and several times quicker than the runtimes'
+    own conversion. The Edge TPU's compiler needs `integers_only`.
+    """
     check_rewritable(original)
     graph = copy_graph(original)
     operators, graph.operators = graph.operators, []
@@ -30,7 +34,8 @@ def to_int8(original: Graph) -> Graph:
     }
     for index in graph.inputs:
         if index in signed:
-            graph.operators.append(Operator("QUANTIZE", (index,), (signed[index],)))
+            source = index if integers_only else builder.dequantize(index)
+            graph.operators.append(Operator("QUANTIZE", (source,), (signed[index],)))
     for old in operators:
         new = replace(
             old,

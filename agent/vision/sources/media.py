@@ -75,7 +75,7 @@ def is_picture(path: Path) -> bool:
 
 
 def _video_frames(path: Path) -> Iterator[tuple[str, int, float, Image]]:
-    with closing(VideoFile(path)) as video:
+    with closing(VideoFile(path, full_speed=True)) as video:
         index = 0
         while video.grab():
             if picture := video.retrieve(None):

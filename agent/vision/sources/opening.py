@@ -34,8 +34,9 @@ def open_source(settings: CameraSettings, start_frame: int = 0) -> Source:
     if device := _device(settings):
         return V4l2Camera(device, settings)
     path = Path(settings.source)
-    kind = Stills if path.is_dir() or is_picture(path) else VideoFile
-    return kind(path, start_frame, loops=settings.loop)
+    if path.is_dir() or is_picture(path):
+        return Stills(path, start_frame, loops=settings.loop)
+    return VideoFile(path, start_frame, loops=settings.loop, full_speed=not settings.realtime)
 
 
 def _device(settings: CameraSettings) -> Path | None:

@@ -64,12 +64,15 @@ def many_threads() -> int:
 class VideoFile(Source):
     hides_noise = True
 
-    def __init__(self, path: Path, start_frame: int = 0, *, loops: bool = False) -> None:
+    def __init__(
+        self, path: Path, start_frame: int = 0, *, loops: bool = False, full_speed: bool = False
+    ) -> None:
         self._path = path
-        self._video = self._open(threads=1)
+        # One more than the cores, since a decoding thread often waits for an earlier frame.
+        self._video = self._open(many_threads() + 1 if full_speed else 1)
         width, height = frame_size(self._video)
         check_pixels(path, width, height, MAX_FRAME_PIXELS)
-        if width * height > ONE_THREAD_PIXELS:
+        if width * height > ONE_THREAD_PIXELS and not full_speed:
             self._video = self._open(many_threads())
         self.interval = frame_interval(self._video)
         #: As the container states it; 0 when it does not.
