@@ -72,7 +72,7 @@ def contenders(rig):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--skip", nargs="*", default=[], help="parts of contenders' names")
     parser.add_argument("--chart", type=Path, help="where to draw the chart")
     options = parser.parse_args()

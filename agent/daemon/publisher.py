@@ -15,8 +15,8 @@ from agent.messages.worker import Observed
 from agent.support.errors import Failure
 from agent.support.problems import Problems
 
-#: Pictures that await the broker; more would crowd results off a slow link.
-MAX_SNAPSHOTS_IN_FLIGHT = 4
+#: Of pictures that await the broker; more would crowd results off a slow link.
+MAX_SNAPSHOT_BYTES_IN_FLIGHT = 1_000_000
 _ENDINGS = {"entered": "left", "appeared": "gone"}
 
 
@@ -32,7 +32,7 @@ class Publisher:
         self._next_seq: Counter[str] = Counter()
         #: The `appeared` and `entered` events that have had no `gone` or `left` yet.
         self._open: dict[tuple[str, object, object], Event] = {}
-        self._snapshots_in_flight = 0
+        self._snapshot_bytes = 0
         self.summaries: dict[str, Summary] = {}
         self.snapshots_dropped = 0
 
@@ -98,15 +98,15 @@ class Publisher:
 
     def _offer_snapshot(self, camera: str, jpeg: bytes) -> bool:
         """A picture goes just before its event or not at all: it never waits in the outbox."""
-        if self._outbox.backlog or self._snapshots_in_flight >= MAX_SNAPSHOTS_IN_FLIGHT:
+        if self._outbox.backlog or self._snapshot_bytes >= MAX_SNAPSHOT_BYTES_IN_FLIGHT:
             self.snapshots_dropped += 1
             return False
 
         def done(outcome: Outcome) -> None:
-            self._snapshots_in_flight -= 1
+            self._snapshot_bytes -= len(jpeg)
             self._snapshot_ended(camera, len(jpeg), outcome)
 
-        self._snapshots_in_flight += 1
+        self._snapshot_bytes += len(jpeg)
         self._link.publish(self._topics.snapshot(camera), jpeg, done=done)
         return True
 

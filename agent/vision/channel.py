@@ -14,6 +14,8 @@ from agent.messages.worker import LENGTH, FromWorker, Observed, ToWorker, pack
 
 #: Waking the supervisor and the broker for each frame costs a tenth of a small model's rate.
 BATCH_SECONDS = 0.05
+#: Well under what may await the broker, so that a batch does not look like a backlog.
+MAX_BATCH = 16
 
 
 class Channel:
@@ -23,15 +25,16 @@ class Channel:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._sending = threading.Lock()
-        self._held = bytearray()
+        self._held: list[bytes] = []
         self._sent_at = 0.0
 
     def send(self, message: FromWorker) -> None:
         packed = pack(message)
         may_wait = isinstance(message, Observed) and message.unhurried
         with self._sending:
-            self._held += packed
-            if not (may_wait and time.monotonic() - self._sent_at < BATCH_SECONDS):
+            self._held.append(packed)
+            due = len(self._held) >= MAX_BATCH or time.monotonic() - self._sent_at > BATCH_SECONDS
+            if due or not may_wait:
                 self._flush()
 
     def hand_over(self) -> None:
@@ -47,7 +50,7 @@ class Channel:
 
     def _flush(self) -> None:
         try:
-            self._socket.sendall(self._held)
+            self._socket.sendall(b"".join(self._held))
         except OSError:
             exit_at_once(0)
         self._held.clear()

@@ -228,6 +228,8 @@ class RtspServer:
         (folder / "mediamtx.yml").write_text(
             "".join(f"{protocol}: false\n" for protocol in off)
             + f"rtspAddress: 127.0.0.1:{self.port}\nrtspTransports: [tcp]\n"
+            # A test that freezes the server must not cost it its feeder.
+            "readTimeout: 5m\nwriteTimeout: 5m\n"
             "authInternalUsers:\n"
             "- {user: any, permissions: [{action: publish}]}\n"
             f"- {{user: {login[0]}, pass: '{login[1]}', permissions: [{{action: read}}]}}\n"

@@ -121,7 +121,8 @@ def test_a_stored_choice_of_the_first_format_still_opens():
 def test_the_fastest_rewrite_is_refused_when_it_disagrees(monkeypatch):
     def broken(graph):
         graph = to_int8(graph)
-        weights = graph.tensors[graph.operators[1].inputs[1]]
+        first_layer = next(operator for operator in graph.operators if operator.name == "CONV_2D")
+        weights = graph.tensors[first_layer.inputs[1]]
         weights.data = -weights.data
         return graph
 
