@@ -1,6 +1,7 @@
 """What a device publishes about its cameras and itself. Fields are added, never changed."""
 
-from datetime import UTC, datetime
+import functools
+import time
 from typing import Any, Literal
 
 import msgspec
@@ -18,8 +19,13 @@ encode = msgspec.json.Encoder().encode
 
 def timestamp(seconds: float) -> str:
     """Unix time as it appears in messages."""
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    whole, milliseconds = divmod(int(seconds * 1000), 1000)
+    return f"{_second(whole)}.{milliseconds:03}Z"
+
+
+@functools.lru_cache(4)
+def _second(whole: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole))
 
 
 def mark_delayed(payload: bytes) -> bytes:

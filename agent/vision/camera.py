@@ -9,7 +9,7 @@ from agent.messages.payloads import CameraPhase, CameraState
 from agent.messages.worker import Answer, TakePicture, Trigger
 from agent.vision.capture import CaptureStatus
 from agent.vision.dispatch import Dispatcher, Job, Lane, Outcome, Route
-from agent.vision.frames import Frame, Size, arrange, least_source_size
+from agent.vision.frames import Frame, Size, arrange
 from agent.vision.meter import Meter
 from agent.vision.motion import RESTING_FPS, MotionGate
 from agent.vision.narrator import Context, Narrator
@@ -55,9 +55,7 @@ class Camera:
 
     @property
     def least_size(self) -> Size | None:
-        if (route := self.lane.route) is None:
-            return None
-        return least_source_size(route.settings, route.model.preprocessors[0].least_size)
+        return route.least_size if (route := self.lane.route) else None
 
     @property
     def picture_problem(self) -> str | None:

@@ -4,8 +4,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Literal, NamedTuple, Protocol
 
 from agent.config.camera import CameraSettings
@@ -57,6 +56,18 @@ class CaptureStatus(NamedTuple):
     stuck: bool = False
 
 
+class _Stopwatch:
+    """Tells another thread since when this one has been inside a `with` block."""
+
+    since: float | None = None
+
+    def __enter__(self) -> None:
+        self.since = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self.since = None
+
+
 class Capture:
     def __init__(
         self, name: str, settings: CameraSettings, sink: Sink, start_frame: int = 0
@@ -70,8 +81,8 @@ class Capture:
         self._next_check = 0.0
         self._backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         self._stopping = threading.Event()
-        #: Since when the thread has been inside the source. Time in the sink is no stall.
-        self._waiting_since: float | None = None
+        #: Time in the sink is no stall.
+        self._inside_source = _Stopwatch()
         self._index = 0 if self._live else start_frame
         #: For files: the clock at which the next frame is due, and the monotonic time of clock 0.
         self._clock: float | None = None
@@ -90,7 +101,7 @@ class Capture:
         return not self._thread.is_alive()
 
     def poll(self) -> CaptureStatus:
-        status, since = self._status, self._waiting_since
+        status, since = self._status, self._inside_source.since
         waited = 0.0 if since is None else time.monotonic() - since
         if waited > SILENT_SECONDS:
             return CaptureStatus("failed", status.problem or STALLED, waited > STUCK_SECONDS)
@@ -116,7 +127,7 @@ class Capture:
                 return
 
     def _read_source(self) -> None:
-        with self._inside_source():
+        with self._inside_source:
             # Only the first opening resumes: after that, a file starts over when it loops.
             starts_over = self._settings.loop and self._clock is not None
             source = open_source(self._settings, 0 if starts_over else self._index)
@@ -126,21 +137,13 @@ class Capture:
             else:
                 self._play(source)
         finally:
-            with self._inside_source():
+            with self._inside_source:
                 source.close()
-
-    @contextmanager
-    def _inside_source(self) -> Iterator[None]:
-        self._waiting_since = time.monotonic()
-        try:
-            yield
-        finally:
-            self._waiting_since = None
 
     def _grab(self, source: Source) -> bool:
         if self._stopping.is_set():
             return False
-        with self._inside_source():
+        with self._inside_source:
             return source.grab() and not self._stopping.is_set()
 
     def _follow(self, source: Source) -> None:
@@ -194,7 +197,7 @@ class Capture:
             if self._status.state == "starting":
                 self._status = CaptureStatus("running")
             return "unwanted"
-        with self._inside_source():
+        with self._inside_source:
             picture = source.retrieve(
                 self._sink.least_size if wanted else picture_health.LEAST_SIZE
             )

@@ -6,13 +6,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from agent.config.camera import CameraSettings
 from agent.model.decoders.result import Decoded
 from agent.model.engine import Engine
 from agent.model.loading import Model
 from agent.support.errors import EdgesightError, one_line
-from agent.vision.frames import Frame, arrange
+from agent.vision.frames import Frame, Size, arrange, least_source_size
 from agent.vision.slot import Slot
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,10 @@ class Route:
     slot: Slot
     model: Model
     config_version: int
+
+    @cached_property
+    def least_size(self) -> Size:
+        return least_source_size(self.settings, self.model.preprocessors[0].least_size)
 
 
 @dataclass(slots=True)

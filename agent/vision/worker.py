@@ -1,5 +1,6 @@
 """The worker process: it takes orders from the supervisor and reports to it."""
 
+import gc
 import itertools
 import logging
 import queue
@@ -137,6 +138,8 @@ def main() -> None:
     threading.excepthook = _thread_failed
     # Frames are small and the cores are for inference: OpenCV's own pool only costs.
     cv2.setNumThreads(0)
+    # Modules live for ever; a collection that walked them would stall a frame for milliseconds.
+    gc.freeze()
     channel = Channel(int(sys.argv[1]))
     orders = channel.orders()
     first = next(orders, None)
