@@ -16,6 +16,10 @@ MAX_COPIED_BYTES = 64 * 1024 * 1024
 _WORTH_MORE = 1.07  # the gain that earns another core
 _SPELL_SECONDS = 0.12
 _ROUNDS = 3
+# Threads nearly always help a model that is this slow. When they seem not to, the scheduler or a
+# hypervisor has most likely withheld a core for a moment, so the measuring goes on.
+_THREADS_HELP_SECONDS = 0.003
+_MOST_ROUNDS = 8
 _BUSY_CORES = 0.3  # other programs using more than this spoil a measurement
 
 Layout = tuple[int, int]  # interpreters, and threads in each
@@ -54,20 +58,23 @@ def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> 
 
     rates: dict[Layout, float] = {}
     others_before, started = _others_seconds(), time.monotonic()
-    for _ in range(_ROUNDS):
+    for done in range(1, _MOST_ROUNDS + 1):
         round_started = time.monotonic()
         for layout in layouts:
             # Made afresh, so that only one layout's memory and spinning threads exist at a time.
             sessions = [_session(model, runtime, layout[1]) for _ in range(layout[0])]
             rates[layout] = max(rates.get(layout, 0), _rate(sessions, _SPELL_SECONDS))
             del sessions
-        if 2 * time.monotonic() - round_started > deadline:
+        threads = leanest({layout: rate for layout, rate in rates.items() if layout[0] == 1})[1]
+        doubtful = threads == 1 and 1 / rates[1, 1] > _THREADS_HELP_SECONDS
+        if (done >= _ROUNDS and not doubtful) or 2 * time.monotonic() - round_started > deadline:
             break
     # A push is tuned beside the model that it replaces, and the choice outlives that load.
-    if _others_seconds() - others_before > _BUSY_CORES * (time.monotonic() - started):
+    busy = _others_seconds() - others_before > _BUSY_CORES * (time.monotonic() - started)
+    if busy or (doubtful and leanest(rates) == (1, 1)):
         return usual_threading(size, cores, "the device was busy")
     return Threading(
-        leanest({layout: rate for layout, rate in rates.items() if layout[0] == 1})[1],
+        threads,
         leanest(rates),
         {f"{n}x{threads}": round(rate, 1) for (n, threads), rate in rates.items()},
     )
