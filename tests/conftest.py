@@ -74,7 +74,7 @@ def make_daemon(tmp_path):
     yield make
     for daemon in made:
         daemon.kill()
-        print(f"--- log of {daemon.id}\n{daemon.log}")
+        print(f"--- log of {daemon.id}\n{daemon.log[-6000:]}")
     assert not any("Traceback" in daemon.log for daemon in made)
 
 

@@ -19,6 +19,7 @@ COVERED = "the picture shows no detail; the lens may be covered"
 FROZEN = "the picture is frozen; the camera repeats one frame"
 
 _THUMBNAIL = (64, 36)
+_MOST_SIZES = 4
 _BLACK_LEVEL = 20
 #: Grey levels by which a cell must stand out from those around it to count as detail.
 _DETAIL_LEVEL = 1.5
@@ -47,10 +48,11 @@ class PictureHealth:
         elif self._blank_since is None:
             self._blank_since = now
         checksum = zlib.crc32(image[::4].tobytes())
-        if self._checksums.get(image.shape) != checksum:
-            if image.shape in self._checksums or len(self._checksums) > 4:
-                self._checksums.clear()
-            self._checksums[image.shape], self._changed_at = checksum, now
+        # Another size alone is no sign of life.
+        changed = self._checksums.get(image.shape, checksum) != checksum
+        if changed or not 0 < len(self._checksums) <= _MOST_SIZES:
+            self._checksums, self._changed_at = {}, now
+        self._checksums[image.shape] = checksum
         if self._blank_since is not None and now - self._blank_since >= BLANK_SECONDS:
             self.problem = blank
         elif frozen_after is not None and now - self._changed_at >= frozen_after:
