@@ -61,7 +61,7 @@ class Link:
         self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
         self._retained: dict[str, bytes] = {}
         self._packet_limit = PacketLimit()
-        self._evictions = Evictions()
+        self._evictions = Evictions(LONGEST_RETRY_SECONDS)
 
     @property
     def connected(self) -> bool:
@@ -100,14 +100,13 @@ class Link:
             except Failure as error:
                 self._offline_because, just_dropped = str(error), False
             if connection := self._connection:
-                if just_dropped:
-                    # Dropped by a broker that was there all along.
-                    self._evictions.note()
+                # Dropped early, by a broker that was there all along.
+                self._evictions.connected(after_eviction=just_dropped)
                 since = time.monotonic()
                 await asyncio.shield(connection.ended)
                 too_large = self._packet_limit.connection_ended(connection.unacknowledged.values())
                 lasted = time.monotonic() - since
-                just_dropped = not too_large and lasted < 2 * LONGEST_RETRY_SECONDS
+                just_dropped = not too_large and lasted < self._evictions.longest_turn
                 if too_large or lasted > STABLE_SECONDS:
                     backoff.reset()
             await asyncio.sleep(backoff.next())

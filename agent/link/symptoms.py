@@ -1,7 +1,6 @@
 """Faults that a broker shows only by closing the connection."""
 
 import time
-from collections import deque
 from collections.abc import Collection
 
 from agent.link.connection import Unacknowledged
@@ -46,18 +45,21 @@ class PacketLimit:
 
 
 class Evictions:
-    """Notices two clients with one id: each connects at once, and is soon thrown out."""
+    """Notices two clients with one id: again and again, the other's return throws one out."""
 
     _ENOUGH = 3
-    _WITHIN_SECONDS = 120.0
 
-    def __init__(self) -> None:
-        self._times: deque[float] = deque(maxlen=self._ENOUGH)
+    def __init__(self, longest_retry: float) -> None:
+        #: No connection outlasts this while a rival keeps retrying.
+        self.longest_turn = longest_retry + 2
+        self._in_a_row = 0
+        self._latest = 0.0
 
-    def note(self) -> None:
-        self._times.append(time.monotonic())
+    def connected(self, after_eviction: bool) -> None:
+        self._in_a_row = self._in_a_row + 1 if after_eviction else 0
+        self._latest = time.monotonic()
 
     @property
     def likely(self) -> bool:
-        recent = [moment > time.monotonic() - self._WITHIN_SECONDS for moment in self._times]
-        return len(recent) == self._ENOUGH and all(recent)
+        recent = time.monotonic() - self._latest < 2 * self.longest_turn
+        return recent and self._in_a_row >= self._ENOUGH

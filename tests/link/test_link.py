@@ -7,6 +7,7 @@ from agent.config.mqtt import MqttSettings
 from agent.config.typed import to_typed
 from agent.link.client import MAX_INCOMING_BYTES
 from agent.link.link import Link, Outcome
+from agent.link.symptoms import Evictions
 from agent.support.errors import Failure
 from tests.harness.programs import need_program
 from tests.harness.waiting import free_port, until
@@ -149,6 +150,14 @@ def test_the_packet_limit_is_stated_or_learnt(make_broker, protocol, losses):
 
     refused = [Outcome.TOO_LARGE] * (3 - losses)
     assert asyncio.run(run()) == [Outcome.LOST] * losses + refused + [Outcome.DELIVERED]
+
+
+def test_only_evictions_in_a_row_suggest_a_shared_id():
+    evictions, verdicts = Evictions(15), []
+    for after_eviction in (True, True, False, True, True, True, False):
+        evictions.connected(after_eviction)
+        verdicts.append(evictions.likely)
+    assert verdicts == [False] * 5 + [True, False]
 
 
 def test_a_huge_incoming_message_is_cut_short(make_broker):
