@@ -36,13 +36,22 @@ class Publisher:
         self.summaries: dict[str, Summary] = {}
         self.snapshots_dropped = 0
 
+    @property
+    def has_room(self) -> bool:
+        """For a picture."""
+        return not self._outbox.backlog and self._snapshot_bytes < MAX_SNAPSHOT_BYTES_IN_FLIGHT
+
     def publish(self, observed: Observed) -> None:
-        camera = observed.camera
+        camera, room = observed.camera, self.has_room
         if observed.result:
             self._queue(self._topics.result(camera), observed.result)
-        sent = observed.snapshot is not None and self._offer_snapshot(camera, observed.snapshot)
+        # A picture goes just before its event or not at all: it never waits in the outbox.
+        if observed.snapshot and room:
+            self._start_snapshot(camera, observed.snapshot)
+        elif observed.snapshot:
+            self.snapshots_dropped += 1
         for event in observed.events:
-            if not sent:
+            if not (observed.snapshot and room):
                 event.snapshot = UNSET
             self._queue(self._topics.event(camera), event)
             if event.type in _ENDINGS:
@@ -96,19 +105,13 @@ class Publisher:
         self.summaries[camera] = summary
         self._link.retain(self._topics.summary(camera), encode(summary))
 
-    def _offer_snapshot(self, camera: str, jpeg: bytes) -> bool:
-        """A picture goes just before its event or not at all: it never waits in the outbox."""
-        if self._outbox.backlog or self._snapshot_bytes >= MAX_SNAPSHOT_BYTES_IN_FLIGHT:
-            self.snapshots_dropped += 1
-            return False
-
+    def _start_snapshot(self, camera: str, jpeg: bytes) -> None:
         def done(outcome: Outcome) -> None:
             self._snapshot_bytes -= len(jpeg)
             self._snapshot_ended(camera, len(jpeg), outcome)
 
         self._snapshot_bytes += len(jpeg)
         self._link.publish(self._topics.snapshot(camera), jpeg, done=done)
-        return True
 
     def _snapshot_ended(self, camera: str, size: int, outcome: Outcome) -> str | None:
         problem = {

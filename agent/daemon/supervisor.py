@@ -182,6 +182,9 @@ class Supervisor:
         answer = await self._worker.ask(lambda number: TakePicture(number, camera, view, max_width))
         return answer.jpeg or b""
 
+    def congested(self) -> bool:
+        return self.link.connected and not self._publisher.has_room
+
     def worker_said(self, report: Report) -> None:
         if isinstance(report, Observed):
             self._observed(report)

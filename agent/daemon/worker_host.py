@@ -41,6 +41,8 @@ class Listener(Protocol):
     boot: str
     started: float
 
+    def congested(self) -> bool: ...
+
     def worker_said(self, report: Report) -> None: ...
 
     def worker_failed(self, reason: str, blame_model: bool) -> None: ...
@@ -101,7 +103,7 @@ class WorkerHost:
                 await asyncio.wait_for(self._hurry.wait(), restarts.next())
 
     async def _run_one(self) -> str:
-        process = WorkerProcess(self._received)
+        process = WorkerProcess(self._received, self._listener.congested)
         self._blame_model, self._configured = False, False
         self._hurry.clear()
         try:

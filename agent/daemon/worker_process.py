@@ -7,15 +7,18 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from typing import cast
 
 import msgspec
 
-from agent.messages.worker import LENGTH, FromWorker, ToWorker, pack
+from agent.messages.worker import LENGTH, FromWorker, Observed, ToWorker, pack
 from agent.support.child import child_environment, describe_exit, python_command
 
 #: How long a process may take to go once its socket has closed, or once it has been killed.
 EXIT_SECONDS = 2.0
 MAX_LOG_LINE_BYTES = 2000
+HOLD_SECONDS = 3.0
+_HOLD_POLL_SECONDS = 0.01
 # Left alone, glibc keeps a heap for each thread, yet hands a freed frame back to the kernel, so
 # that the next one costs a fault on every page.
 _HEAP_SETTINGS = {
@@ -47,8 +50,12 @@ class _LogRelay(asyncio.Protocol):
 
 
 class WorkerProcess(asyncio.Protocol):
-    def __init__(self, on_message: Callable[[FromWorker], None]) -> None:
+    def __init__(
+        self, on_message: Callable[[FromWorker], None], congested: Callable[[], bool]
+    ) -> None:
         self._on_message = on_message
+        self._congested = congested
+        self._holding_since: float | None = None
         self._buffer = bytearray()
         self._hung_up = asyncio.Event()
         self._killed_for: str | None = None
@@ -71,25 +78,50 @@ class WorkerProcess(asyncio.Protocol):
             )
         loop = asyncio.get_running_loop()
         await loop.create_unix_connection(_LogRelay, sock=log_reader)
-        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
+        await loop.create_unix_connection(lambda: self, sock=ours)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
 
     def send(self, message: ToWorker) -> None:
         if not self._transport.is_closing():
             self._transport.write(pack(message))
 
     def data_received(self, data: bytes) -> None:
-        self.last_heard = time.monotonic()
         self._buffer += data
-        while len(self._buffer) >= LENGTH.size:
-            end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
-            if len(self._buffer) < end:
-                return
-            body = self._buffer[LENGTH.size : end]
-            del self._buffer[:end]
-            self._on_message(_decode(body))
+        self._pass_on()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._hung_up.set()
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        self.last_heard = time.monotonic()
+        while len(self._buffer) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                break
+            message = _decode(self._buffer[LENGTH.size : end])
+            if self._holds_back(message):
+                self._transport.pause_reading()
+                asyncio.get_running_loop().call_later(_HOLD_POLL_SECONDS, self._pass_on)
+                return
+            del self._buffer[:end]
+            self._on_message(message)
+        self._transport.resume_reading()
+
+    def _holds_back(self, message: FromWorker) -> bool:
+        """A file read at full speed can outrun the broker, and a backlog would cost its picture.
+
+        After one wait in vain, none waits until the broker has caught up.
+        """
+        if not (isinstance(message, Observed) and message.unhurried and message.snapshot):
+            return False
+        if self._hung_up.is_set() or not self._congested():
+            self._holding_since = None
+            return False
+        self._holding_since = self._holding_since or time.monotonic()
+        return time.monotonic() - self._holding_since < HOLD_SECONDS
 
     def kill(self, reason: str) -> None:
         self._killed_for = self._killed_for or reason

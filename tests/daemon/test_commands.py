@@ -1,13 +1,14 @@
 """The `command` topic, and presence and pictures under faults."""
 
 import itertools
+import signal
 import time
 
 import cv2
 import numpy as np
 import pytest
 
-from tests.harness.cameras import MjpegServer, numbered_picture
+from tests.harness.cameras import MjpegServer, numbered_picture, write_video
 from tests.harness.models import BGR, blob_detector, blob_frame, colour_classifier
 
 RESULT = "edgesight/porch/camera/front/result"
@@ -122,6 +123,29 @@ def test_pause_snapshot_and_a_killed_worker(broker, make_daemon, visitor):
     assert len(heard.on(RESULT)) == paused
     assert ask(heard, "resume")["result"] == {"paused": []}
     heard.wait(RESULT, skip=paused)
+
+
+def test_a_file_at_full_speed_waits_for_the_broker_with_a_picture(broker, make_daemon, tmp_path):
+    visits = ([blob_frame()] * 400 + [blob_frame((100, 60, 180, 200))] * 10) * 3
+    heard = broker.subscriber()
+    daemon = make_daemon(
+        broker,
+        models={"default": {"path": blob_detector(tmp_path / "blob.tflite")}},
+        cameras={
+            "front": {
+                "source": write_video(tmp_path / "visits.mp4", visits),
+                "realtime": False,
+                "snapshot": True,
+            }
+        },
+    ).start()
+    heard.wait(RESULT)
+    broker.process.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    broker.process.send_signal(signal.SIGCONT)
+    assert daemon.wait() == 0
+    heard.wait_last("edgesight/porch/status", b"offline")
+    assert len(heard.on(SNAPSHOT)) == 3 and heard.json(STATE)[-1]["snapshots_dropped"] == 0
 
 
 @pytest.mark.parametrize("protocol", ["3.1.1", "5"])

@@ -99,7 +99,7 @@ def zones(desk, count):
 
 def inline_labels(desk, count):
     model = {"path": desk.classifier(count), "labels": names(count), "ignore": names(count // 10)}
-    return desk.check(models={"default": model}), f"{count - count // 10} labels"
+    return desk.check(models={"default": model}), f"{count:,} labels"
 
 
 def _announce(desk, count):
