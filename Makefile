@@ -34,10 +34,10 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+test-slow: export EDGESIGHT_MEDIAPIPE_PYTHON = $(CURDIR)/.venv-mediapipe/bin/python
 test-slow: $(VENV)/has-test $(VENV)/has-demo .venv-tflite/ready .venv-mediapipe/ready \
 		.venv-node-red/ready
 	PATH="$(CURDIR)/.venv-node-red/node_modules/.bin:$$PATH" \
-	EDGESIGHT_MEDIAPIPE_PYTHON=$(CURDIR)/.venv-mediapipe/bin/python \
 	$(BIN)/python $(PYTEST) -m slow $(ARGS)
 	.venv-tflite/bin/python $(PYTEST) -m "runtimes and slow"
 
