@@ -1,0 +1,72 @@
+"""Addresses of brokers: lists of them, and the secrets that they hold."""
+
+from urllib.parse import unquote
+
+import pytest
+
+from agent.config.mqtt import MqttSettings
+from agent.config.typed import to_typed
+from agent.support.errors import InputError
+
+PASSWORDS = ["P@ssw0rd#1", "sec/ret", "sec?ret=1", "#secret", "sec ret", "se[cr]et", "sec,ret;"]
+PASSWORDS += ["1883#secret", "sec:ret@", "sécret℀", "se'c\"ret", "50%secret"]
+
+
+def mqtt(url, **others):
+    return to_typed({"url": url, **others}, MqttSettings, "mqtt")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        ["mqtt://a", " mqtts://u:p@b:1 ", "ws://[::1]/x"],
+        "mqtt://a,mqtts://u:p@b:1,ws://[::1]/x",
+        " mqtt://a , MQTTS://u:p@b:1\r\nws://[::1]/x\n",
+        ["mqtt://a mqtts://u:p@b:1", "ws://[::1]/x"],
+    ],
+)
+def test_several_brokers(url):
+    settings = mqtt(url, keepalive=7)
+    found = [(b.address.hostname, b.port, b.encrypted, b.keepalive) for b in settings.brokers]
+    assert found == [("a", 1883, False, 7), ("b", 1, True, 7), ("::1", 80, False, 7)]
+    assert (settings.address.hostname, settings.port, settings.encrypted) == ("a", 1883, False)
+
+
+@pytest.mark.parametrize("scheme", ["mqtt", "wss"])
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_pasted_password_is_read_whole(scheme, password):
+    address = mqtt(f"{scheme}://porch:{password}@127.0.0.1:1884").address
+    assert (address.hostname, address.port, address.username) == ("127.0.0.1", 1884, "porch")
+    assert unquote(address.password) == password
+
+
+@pytest.mark.parametrize("login", ["", "u:p@"])
+def test_an_at_sign_in_a_query_is_no_login(login):
+    address = mqtt(f"wss://{login}host:443/mqtt?user=a@b").address
+    assert (address.hostname, address.path, address.query) == ("host", "/mqtt", "user=a@b")
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ([], "expected 1 to 16 brokers, found 0"),
+        (["mqtt://a"] * 17, "found 17"),
+        (["mqtt://a", "porch:secret@b"], r"url\[1\]: .* found no scheme"),
+        ("mqtt://a,b", "no valid host"),
+        ("mqtt://a,tcp://b", "no valid host"),
+        ("mqtt://u:secret@a,tcp://u:secret@b", "a / before an @"),
+        ("mqtt://porch:secret", "no valid host"),
+        ("mqtt://porch:secret@", "after the last @"),
+        ("ws://porch:12/secret@host", "%2F"),
+        ("tcp://porch:my secret@host", "found tcp://"),
+    ],
+)
+def test_a_bad_address_is_refused_unquoted(url, words):
+    with pytest.raises(InputError, match=words) as refusal:
+        mqtt(url)
+    assert "secret" not in str(refusal.value)
+
+
+def test_tls_settings_allow_no_plain_broker_in_the_list():
+    with pytest.raises(InputError, match="expected an mqtts or wss url, found mqtt"):
+        mqtt(["mqtts://a", "mqtt://b"], tls={"ca": "ca.pem"})
