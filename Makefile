@@ -13,7 +13,7 @@ JOBS ?= 4
 PYTEST = -m pytest -n $(JOBS) --dist loadgroup
 
 .PHONY: demo test lint bench test-slow test-system test-homeassistant test-arm test-python313 \
-	test-newcomer soak fuzz limits clean
+	test-newcomer test-cluster soak fuzz limits clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/edgesight demo $(ARGS)
@@ -59,6 +59,10 @@ test-python313:
 test-newcomer: $(VENV)/has-test
 	$(BIN)/pytest -m newcomer tests/newcomer $(ARGS)
 
+test-cluster: $(VENV)/has-test .venv-nats/bin/nats-server
+	PATH="$$PATH:$(CURDIR)/.venv-nats/bin" EDGESIGHT_NO_SKIPS=1 \
+	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
+
 soak: $(VENV)/has-test
 	$(BIN)/pytest -m soak tests/soak -s $(ARGS)
 
@@ -98,6 +102,9 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	tests/home/make-venv.sh $(HOMEASSISTANT_PYTHON) $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
+
+.venv-nats/bin/nats-server:
+	tests/cluster/get-nats-server.sh .venv-nats
 
 .venv-node-red/ready:
 	npm install --silent --prefix $(@D) node-red@4

@@ -74,7 +74,7 @@ class Cluster:
         return self
 
     def put_first(self, stream):
-        """Order the nodes so that the one that leads this stream, whose loss costs most, is used."""
+        """Put first the node that leads this stream, whose loss costs most."""
 
         def leader():
             (account,) = self.nodes[0].report("jsz?streams=true")["account_details"]
