@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from agent.config.settings import OutboxSettings
 from agent.daemon.outbox_queue import PAGE, Entry, OutboxQueue
+from agent.daemon.outbox_tally import Tally
 from agent.link.link import Link, Outcome
 from agent.messages.payloads import mark_delayed
 from agent.support.errors import Failure
@@ -48,6 +49,7 @@ class Outbox:
     ) -> None:
         self.settings = settings
         self._path = state_dir / FILE_NAME
+        self._tally = Tally(state_dir)
         self._link = link
         self._problems = problems
         self._queue = OutboxQueue()
@@ -106,10 +108,13 @@ class Outbox:
             for _ in range(2):
                 if self._adopted and self._unwritten:
                     await self._save()
+            unstored = self.depth if self._disturbed else len(self._queue.unsaved)
             if "_store" in vars(self):
                 await asyncio.to_thread(self._store.close)
-        if self._queue.unsaved:
-            log.error("outbox: %d messages could not be stored", len(self._queue.unsaved))
+            if self._adopted and self.depth:
+                await asyncio.to_thread(self._tally.write, self.depth, self.dropped)
+        if unstored:
+            log.error("outbox: %d messages could not be stored", unstored)
 
     def _send(self) -> None:
         queue = self._queue
@@ -139,7 +144,12 @@ class Outbox:
 
     @property
     def _unwritten(self) -> bool:
-        return bool(self._queue.unsaved or self._queue.stale or self.dropped != self._saved_dropped)
+        changed = self._queue.unsaved or self._queue.stale or self.dropped != self._saved_dropped
+        return bool(changed) or self._disturbed
+
+    @property
+    def _disturbed(self) -> bool:
+        return "_store" in vars(self) and self._store.disturbed
 
     @functools.cached_property
     def _store(self) -> "OutboxStore":
@@ -186,6 +196,7 @@ class Outbox:
             or (self.dropped != self._saved_dropped and rested >= COUNT_SAVE_SECONDS)
             # Once a disk has failed, only a write can tell that it is well again.
             or self._disk_retry > self._last_write
+            or self._disturbed
         )
 
     def _adopt(self) -> None:
@@ -193,13 +204,20 @@ class Outbox:
         if self._adopted or self._queue.flying:
             return
         try:
-            if self._path.exists():
+            if self._path.exists() and self._path.stat().st_size:
                 totals = self._store.totals()
                 self._queue.adopt(*totals)
                 self._saved_dropped = totals.dropped
+            elif gone := self._count_lost_file():
+                self._notice_damage(f"{self._path} has vanished with {gone:,} messages")
             self._adopted = True
         except (Failure, OSError) as error:
             self._disk_failed(error)
+
+    def _count_lost_file(self) -> int:
+        gone, dropped = self._tally.read()
+        self._queue.dropped += gone + dropped
+        return gone
 
     async def _trim(self) -> None:
         queue, limit = self._queue, self.settings.max_mb * 1e6
@@ -245,6 +263,7 @@ class Outbox:
             self._disk_failed(error)
             return
         queue.mark_saved(entries)
+        self._tally.clear()
         self._saved_dropped, self._last_write = dropped, time.monotonic()
         self._disk_retry = self._last_write
         self._problems.set(_DISK, None)
@@ -273,6 +292,8 @@ class Outbox:
         except Failure as error:
             self._report_disk(error)
             return
+        if not self._adopted:
+            gone += self._count_lost_file()
         self._adopted, self._saved_dropped = True, 0
         loss = f" with {gone:,} messages" if gone else ""
         self._notice_damage(

@@ -1,6 +1,8 @@
 """The outbox's file: messages in SQLite, by ascending id. One thread uses it at a time."""
 
 import contextlib
+import logging
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -8,6 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.support.errors import Failure, one_line
+from agent.support.files import sync_folder
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -54,6 +59,12 @@ class OutboxStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
+        self._as_left = self._on_disk()
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether the open file was deleted, replaced or cut short. The next write mends it."""
+        return self._connection is not None and self._on_disk() != self._as_left
 
     def totals(self) -> Totals:
         with self._database() as database:
@@ -77,6 +88,8 @@ class OutboxStore:
         self, added: Iterable[tuple[int, str, bytes]], removed: Iterable[int], dropped: int
     ) -> None:
         """All of it happens, or none."""
+        if self.disturbed:
+            self._write_again()
         bodies = ((number, topic.encode() + b"\0" + payload) for number, topic, payload in added)
         with self._database() as database, database:
             database.executemany("DELETE FROM messages WHERE id = ?", zip(removed, strict=True))
@@ -110,8 +123,39 @@ class OutboxStore:
                 self._connection.close()
             self._connection = None
 
+    def _on_disk(self) -> dict[int, int]:
+        """The sizes of the file and its log, by inode."""
+        sizes = {}
+        for ending in ("", "-wal"):
+            with contextlib.suppress(OSError):
+                found = Path(f"{self._path}{ending}").stat()
+                sizes[found.st_ino] = found.st_size
+        return sizes
+
+    def _write_again(self) -> None:
+        """A deleted file can be read for as long as it is open, so copy it back to its name."""
+        if any(size < self._as_left.get(inode, 0) for inode, size in self._on_disk().items()):
+            raise Unreadable("it was cut short")
+        draft = self._path.with_suffix(".draft")
+        with self._database() as database:
+            self._path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+            draft.unlink(missing_ok=True)
+            try:
+                database.execute("VACUUM INTO ?", (str(draft),))
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+                # The old log must never be played into the copy.
+                Path(f"{self._path}-wal").unlink(missing_ok=True)
+                draft.replace(self._path)
+            finally:
+                draft.unlink(missing_ok=True)
+            self.close()
+            sync_folder(self._path.parent)
+        log.warning("outbox: %s was deleted or changed, and has been written again", self._path)
+
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
+        disturbed, opened = self.disturbed, self._connection is None
         try:
             self._connection = self._connection or self._connect()
             yield self._connection
@@ -120,6 +164,15 @@ class OutboxStore:
             # A damaged schema is quoted in SQLite's message, which then cannot be decoded.
             damaged = code in _DAMAGE or isinstance(error, UnicodeError)
             raise (Unreadable if damaged else Failure)(one_line(error)) from None
+        finally:
+            if not disturbed:
+                self._note_own_changes(opened)
+
+    def _note_own_changes(self, opened: bool) -> None:
+        """Only opening makes files, so one that went during any other call stays missed."""
+        now = self._on_disk()
+        if opened or now.keys() == self._as_left.keys():
+            self._as_left = now
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
