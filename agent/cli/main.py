@@ -4,6 +4,7 @@ import difflib
 import importlib
 import os
 import sys
+from typing import Any
 
 import click
 
@@ -28,6 +29,14 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = importlib.import_module(f"agent.cli.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # It quotes a misplaced argument, which may be an address with its password.
+            error.message = redact(error.message)
+            raise
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

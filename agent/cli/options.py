@@ -34,6 +34,20 @@ class Number(click.FloatRange):
         return number
 
 
+class _Brokers(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        """click would cut a password at a space."""
+        return [rv]
+
+
+def join_brokers(_: click.Context, __: click.Parameter, urls: tuple[str, ...]) -> str | None:
+    """A repeated --broker, as the one text that `mqtt.url` takes."""
+    given = [url for url in urls if url]
+    if len(given) > 1:
+        to_typed({"url": given}, MqttSettings, "--broker")
+    return ",".join(given) or None
+
+
 def _usual_config() -> Path:
     """In the clone that installed the service, the unedited example must not hide its config."""
     from agent.service.contents import is_example_config
@@ -68,9 +82,13 @@ def broker_options(function: F) -> F:
     )(function)
     return click.option(
         "--broker",
+        type=_Brokers(),
+        multiple=True,
+        callback=join_brokers,
         metavar="URL",
         envvar="EDGESIGHT_BROKER",
-        help="mqtt://, mqtts://, ws:// or wss://  [default: mqtt://localhost:1883]",
+        help="mqtt://, mqtts://, ws:// or wss://. Several are tried in turn.  "
+        "[default: mqtt://localhost:1883]",
     )(function)
 
 

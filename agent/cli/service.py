@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from agent.cli.options import join_brokers
+
 root_option = click.option(
     "--root",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -20,7 +22,13 @@ def command() -> None:
 
 @command.command()
 @click.option("--id", "device_id", metavar="NAME", help="The device's id.  [default: host name]")
-@click.option("--broker", metavar="URL", help="The MQTT broker.")
+@click.option(
+    "--broker",
+    multiple=True,
+    callback=join_brokers,
+    metavar="URL",
+    help="The MQTT broker. Several are tried in turn.",
+)
 @click.option(
     "--key", type=click.Path(path_type=Path), metavar="FILE", help="A public key that may push."
 )

@@ -148,7 +148,9 @@ def _section(value: dict[Any, Any], kind: type[msgspec.Struct], key: str) -> msg
 
 
 def _join(key: str, name: object) -> str:
-    return f"{key}.{one_line(str(name), 80)}".removeprefix(".")
+    # Inside YAML's braces, a comma in an address makes a key of the rest of its password.
+    _, at, rest = str(name).rpartition("@")
+    return f"{key}.{'***@' if at else ''}{one_line(rest, 80)}".removeprefix(".")
 
 
 def _show(value: object) -> str:

@@ -2,14 +2,23 @@
 
 import re
 
-# Greedy up to the last "@", since people paste passwords that hold "@" or "/" unescaped.
-_USER_INFO = re.compile(r"(?<=://)\S*@")
-_QUERY = re.compile(r"(://[^\s?]{0,2000}\?)[^\s'\"]*[^\s'\":,)]")
+# Greedy up to the last "@", since people paste passwords that hold "@", "/" or a space. One slash
+# will do, as that is what remains of a URL that was given in place of a file.
+_USER_INFO = re.compile(r"(:/{1,2})([^\s/:@\[]{0,256}:(?!\d+\b|\s).{0,4096}|\S{0,4096})@(\S*)")
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<=\w:)[^\s/]\S{0,256}@(?=[\w\[])")
+_QUERY = re.compile(r"(:/[^\s?]{0,2000}\?)\S*[^\s'\":,)]")
 _PASSWORD_IN_PATH = re.compile(r"(?i)(password|passwd|pwd|token)=[^\s&/]+")
 
 
 def redact(text: str) -> str:
-    if "://" not in text:
+    if "@" in text:
+        text = _LOGIN_WITHOUT_SCHEME.sub("***@", _USER_INFO.sub(_without_login, text))
+    if ":/" not in text:
         return text
-    text = _QUERY.sub(r"\1***", _USER_INFO.sub("***@", text))
-    return _PASSWORD_IN_PATH.sub(r"\1=***", text)
+    return _PASSWORD_IN_PATH.sub(r"\1=***", _QUERY.sub(r"\1***", text))
+
+
+def _without_login(match: re.Match[str]) -> str:
+    slashes, login, rest = match.groups()
+    # The "@" may be part of a query, whose secrets then follow it.
+    return f"{slashes}***" if "=" in login.partition("?")[2] else f"{slashes}***@{rest}"

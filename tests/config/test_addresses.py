@@ -1,12 +1,21 @@
 """Addresses of brokers: lists of them, and the secrets that they hold."""
 
+import re
 from urllib.parse import unquote
 
+import click
 import pytest
+from click.testing import CliRunner
 
+from agent.cli.main import edgesight
+from agent.cli.options import broker_options, mqtt_settings
+from agent.config.documents import parse_document
 from agent.config.mqtt import MqttSettings
+from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError
+from agent.support.redact import redact
+from agent.vision.sources.address import parse_address
 
 PASSWORDS = ["P@ssw0rd#1", "sec/ret", "sec?ret=1", "#secret", "sec ret", "se[cr]et", "sec,ret;"]
 PASSWORDS += ["1883#secret", "sec:ret@", "sécret℀", "se'c\"ret", "50%secret"]
@@ -70,3 +79,59 @@ def test_a_bad_address_is_refused_unquoted(url, words):
 def test_tls_settings_allow_no_plain_broker_in_the_list():
     with pytest.raises(InputError, match="expected an mqtts or wss url, found mqtt"):
         mqtt(["mqtts://a", "mqtt://b"], tls={"ca": "ca.pem"})
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *(f"rtsp://admin:{password}@cam/live" for password in PASSWORDS),
+        "rtsp:/admin:secret@cam/live",
+        "/etc/edgesight/admin:secret@cam/live",
+        "mqtt://secret@host",
+        "mqtt://a:secret@one,mqtt://b:secret@two",
+        "https://host/model?user=a@b&signature=secret",
+        "https://host/model?name='a'&signature=secret",
+    ],
+)
+def test_no_message_quotes_the_secret_of_an_address(address):
+    line = redact(f"cannot open {address} just now")
+    assert line.startswith("cannot open ") and line.endswith(" just now")
+    assert not re.search("sec|ret|ssw|cr", line)
+
+
+def test_a_message_without_a_secret_is_left_alone():
+    line = "cannot connect to mqtt://host:1883: it refused me@example.com at 12:30"
+    assert redact(line) == line
+
+
+def test_a_query_is_never_shown_as_a_cameras_host():
+    assert "secret" not in parse_address("http://a:b@cam/video?user=me@home&key=secret").name
+
+
+def test_a_password_that_yaml_cuts_at_a_comma_is_not_shown_as_a_key():
+    with pytest.raises(InputError, match=r"mqtt\.\*\*\*@host: unknown key"):
+        to_typed(parse_document("mqtt: {url: mqtt://u:my,secret@host}", "config"), Settings)
+
+
+def test_a_misplaced_address_is_not_quoted_by_a_usage_error():
+    ran = CliRunner().invoke(edgesight, ["check", "mqtt://porch:secret@host"])
+    assert "unexpected extra argument (mqtt://***@host)" in ran.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hosts"),
+    [
+        ([], ["a", "b"]),
+        (["--broker", "mqtt://c"], ["c"]),
+        (["--broker", "mqtt://c,mqtt://d", "--broker", "mqtt://e"], ["c", "d", "e"]),
+    ],
+)
+def test_tools_take_several_brokers(arguments, hosts):
+    @click.command()
+    @broker_options
+    def tool(broker, config):
+        return mqtt_settings(broker, config)
+
+    with CliRunner().isolation(env={"EDGESIGHT_BROKER": "mqtt://u:my secret@a, mqtt://b"}):
+        settings = tool.main(arguments, standalone_mode=False)
+    assert [broker.address.hostname for broker in settings.brokers] == hosts

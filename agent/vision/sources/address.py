@@ -45,6 +45,7 @@ def parse_address(url: str) -> Address:
         raise InputError(
             f"expected {scheme}://[user:password@]host[:port]/path, found no valid host and port"
         )
-    # A further "@" may mean that what looks like a host is part of a password.
-    name = f"the {scheme} camera" if "@" in rest else f"{scheme}://{parts.netloc}"
+    # After a further "@", or one in a query, what looks like a host may be part of a secret.
+    unsure = "@" in rest or (match and "=" in match[0].partition("?")[2])
+    name = f"the {scheme} camera" if unsure else f"{scheme}://{parts.netloc}"
     return Address(scheme, host, port, name, rest, login)
