@@ -35,7 +35,8 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             # It quotes a misplaced argument, which may be an address with its password.
-            error.message = redact(error.message)
+            if (message := redact(error.format_message())) != error.format_message():
+                raise click.UsageError(message, error.ctx) from None
             raise
 
     def resolve_command(

@@ -10,6 +10,7 @@ from agent.config.merging import replaces_whole
 from agent.fleet.author import Author, Content
 from agent.fleet.devices import Device
 from agent.support.errors import Failure
+from agent.support.redact import redact
 
 DEFAULT_MODEL = "default"
 _PARTS_OF_A_FILE = ("sha256", "size", "url", "files", "edgetpu")
@@ -47,7 +48,7 @@ def differences(old: Any, new: Any, key: tuple[str, ...] = ()) -> list[str]:
     if old == new:
         return []
     if not isinstance(new, Mapping):
-        return [f"set {name}={json.dumps(new, ensure_ascii=False)}"]
+        return [f"set {name}={redact(json.dumps(new, ensure_ascii=False))}"]
     old = old if isinstance(old, Mapping) else {}
     found, parts = [], _PARTS_OF_A_FILE if replaces_whole(key, new) else ()
     if any(old.get(part) != new.get(part) for part in parts):

@@ -13,6 +13,7 @@ from agent.config.documents import parse_document
 from agent.config.mqtt import MqttSettings
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
+from agent.fleet.change import differences
 from agent.support.errors import InputError
 from agent.support.redact import redact
 from agent.vision.sources.address import parse_address
@@ -111,6 +112,11 @@ def test_a_query_is_never_shown_as_a_cameras_host():
 def test_a_password_that_yaml_cuts_at_a_comma_is_not_shown_as_a_key():
     with pytest.raises(InputError, match=r"mqtt\.\*\*\*@host: unknown key"):
         to_typed(parse_document("mqtt: {url: mqtt://u:my,secret@host}", "config"), Settings)
+
+
+def test_a_rehearsed_push_does_not_show_a_cameras_password():
+    (change,) = differences({}, {"cameras": {"front": {"source": "rtsp://admin:secret@cam/live"}}})
+    assert change == 'set cameras.front.source="rtsp://***@cam/live"'
 
 
 def test_a_misplaced_address_is_not_quoted_by_a_usage_error():
