@@ -50,6 +50,8 @@ class Quotas:
     answers_excess: bool = True
     #: True: a subscription too many ends the connection.
     hangs_up_on_subscriptions: bool = False
+    #: True: a retained message that is too large is acknowledged, passed on and not kept.
+    forgets_large_retained: bool = False
     #: Seconds before each packet leaves, so that publishes really are in flight.
     delay: float = 0.003
 
@@ -273,6 +275,8 @@ class _Client:
         body.skip_properties(self._v5)
         payload = body.take(body.left)
         self._require("payload_bytes", len(payload), TOO_LARGE)
+        if self._quotas.forgets_large_retained:
+            retain &= not self._over("retained_bytes", len(payload) * retain)
         self._require("retained_bytes", len(payload) * retain, TOO_LARGE)
         self._require("topic_slashes", topic.count("/"), BAD_TOPIC)
         if qos and self._v5:
