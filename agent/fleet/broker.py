@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 
 from agent.config.mqtt import MqttSettings
 from agent.link.link import Link, Message, Outcome
@@ -20,16 +20,27 @@ MAX_READ_MESSAGES = 1_000_000
 #: Fewer than the 1,000 messages that Mosquitto queues for a client.
 BATCH = 500
 MAX_SEND_ATTEMPTS = 5
+#: AWS IoT Core and Azure Event Grid allow a connection 50, and `catch_up` holds one. MQTT gives a
+#: broker no way to state its limit, and some hang up past it.
+SAFE_SUBSCRIPTIONS = 48
+#: A job that needs more than this is worth a trial of whether the broker grants as many.
+MANY_SUBSCRIPTIONS = 1000
+TRIAL_SECONDS = 5.0
 
 Handler = Callable[[Message], None]
+Grants = dict[str, asyncio.Future[bool]]
 
 
 class Unreachable(Failure):
     """The broker went away and did not come back in time."""
 
 
-def not_kept(topic: str) -> Failure:
-    return Failure(
+class NotTaken(Failure):
+    """The broker is there, and does not take or keep a message."""
+
+
+def not_kept(topic: str) -> NotTaken:
+    return NotTaken(
         f"the broker did not keep {topic}: it must allow retained messages, and its access rules "
         "must let this user read and write there"
     )
@@ -41,6 +52,9 @@ class Broker:
         self.prefix = link.mqtt.prefix
         #: Grows at each disconnection, so that a reader can tell that it may have missed something.
         self.interruptions = 0
+        self._allowed: float = SAFE_SUBSCRIPTIONS
+        self._tried_many = False
+        self._followed: set[str] = set()
         self._last_retained = 0.0
         self._last_heard = 0.0
         self._round_trip = math.inf
@@ -75,6 +89,36 @@ class Broker:
         # At QoS 1 Mosquitto drops, unannounced, all past the first 1,020 retained messages.
         return self.link.subscribe(topic, heard, qos=0)
 
+    async def can_follow(self, count: int) -> bool:
+        """Whether as many lasting subscriptions leave room enough for `read`."""
+        await self._widen_for(count)
+        return count <= self._allowed / 2
+
+    async def follow(self, handlers: Mapping[str, Handler]) -> bool:
+        """Subscribe for good, and hear what is retained. One refusal ends all such: False."""
+        self._followed.update(handlers)
+        grants = await self._listen_to_all(handlers)
+        await self.settle()
+        if not _refused(grants):
+            return True
+        while self._followed:
+            self.link.unsubscribe(self._followed.pop())
+        return False
+
+    async def _listen_to_all(self, handlers: Mapping[str, Handler]) -> Grants:
+        grants = {}
+        for position, (topic, handler) in enumerate(handlers.items(), 1):
+            grants[topic] = self.listen(topic, handler)
+            if position % BATCH == 0:
+                await self.catch_up()
+        return grants
+
+    async def _widen_for(self, count: int) -> None:
+        if count > MANY_SUBSCRIPTIONS and not self._tried_many:
+            self._tried_many = True
+            if await _grants_many(self.link.mqtt):
+                self._allowed = math.inf
+
     async def catch_up(self) -> None:
         """Wait for the answer to a subscription, which follows all that the broker sent before."""
         while True:
@@ -104,15 +148,7 @@ class Broker:
         self, filters: Collection[str], keep: Callable[[bytes], bytes] = bytes
     ) -> dict[str, bytes]:
         """The retained messages under these filters, each reduced by `keep` as it arrives."""
-        while True:
-            interruptions = self.interruptions
-            found = await self._read_once(filters, keep)
-            if interruptions == self.interruptions:
-                return found
-
-    async def _read_once(
-        self, filters: Collection[str], keep: Callable[[bytes], bytes]
-    ) -> dict[str, bytes]:
+        await self._widen_for(len(filters))
         found: dict[str, bytes] = {}
         held = 0
 
@@ -127,25 +163,44 @@ class Broker:
                 found[message.topic] = kept = keep(message.payload)
                 held += len(kept) + len(message.topic)
 
+        unread = list(filters)
+        while unread:
+            room = int(min(max(self._allowed - len(self._followed), 1), len(unread)))
+            window, interruptions = unread[:room], self.interruptions
+            before = len(found)
+            refused = await self._visit(
+                window, store, lambda asked: not within_limits() or all(t in found for t in asked)
+            )
+            if not within_limits():
+                raise Failure(
+                    f"expected at most {MAX_READ_MESSAGES:,} retained messages and "
+                    f"{MAX_READ_BYTES:,} bytes under {window[0]}, found more"
+                )
+            if interruptions != self.interruptions:
+                # The broker may have come back without what it had just sent.
+                while len(found) > before:
+                    topic, kept = found.popitem()
+                    held -= len(kept) + len(topic)
+                continue
+            if refused and room == 1:
+                raise Failure(f"the broker does not let this user read {refused[0]}")
+            if refused:
+                # Its access rules or a lower limit: only the former refuse one topic alone.
+                self._allowed = len(self._followed) + room - len(refused)
+            unread[:room] = refused
+        return found
+
+    async def _visit(
+        self, filters: list[str], handler: Handler, complete: Callable[[list[str]], bool]
+    ) -> list[str]:
+        """Subscribe just long enough to hear what is retained. Returns the refused filters."""
         try:
-            grants = {}
-            for position, topic in enumerate(filters, 1):
-                grants[topic] = self.listen(topic, store)
-                if position % BATCH == 0:
-                    await self.catch_up()
-            await self.settle(lambda: not within_limits() or all(t in found for t in filters))
+            grants = await self._listen_to_all(dict.fromkeys(filters, handler))
+            await self.settle(lambda: complete(filters))
         finally:
             for topic in filters:
                 self.link.unsubscribe(topic)
-        if not within_limits():
-            raise Failure(
-                f"expected at most {MAX_READ_MESSAGES:,} retained messages and "
-                f"{MAX_READ_BYTES:,} bytes under {next(iter(filters))}, found more"
-            )
-        for topic, granted in grants.items():
-            if granted.done() and not granted.result():
-                raise Failure(f"the broker does not let this user read {topic}")
-        return found
+        return _refused(grants)
 
     async def retain(self, messages: Iterable[tuple[str, bytes]]) -> None:
         """Publish retained messages, and wait until the broker has taken them all."""
@@ -166,9 +221,33 @@ class Broker:
             if outcome is Outcome.TOO_LARGE:
                 break
             await asyncio.sleep(QUIET_SECONDS)
-        raise Failure(
+        raise NotTaken(
             f"the broker would not take {len(payload):,} bytes on {topic}; check its packet limit"
         )
+
+
+def _refused(grants: Grants) -> list[str]:
+    return [topic for topic, granted in grants.items() if granted.done() and not granted.result()]
+
+
+async def _grants_many(mqtt: MqttSettings) -> bool:
+    """Tried on a spare connection, which the broker is welcome to close."""
+    spare = Link(mqtt)
+    try:
+        await spare.connect()
+        for first in range(0, MANY_SUBSCRIPTIONS, SAFE_SUBSCRIPTIONS):
+            grants = [
+                spare.subscribe(chunk_topic(mqtt.prefix, "none", index), lambda _: None, qos=0)
+                for index in range(first, first + SAFE_SUBSCRIPTIONS)
+            ]
+            await asyncio.wait(grants, timeout=TRIAL_SECONDS)
+            if not all(granted.done() and granted.result() for granted in grants):
+                return False
+    except Failure:
+        return False
+    finally:
+        await spare.close()
+    return True
 
 
 @contextlib.asynccontextmanager

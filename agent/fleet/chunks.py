@@ -1,13 +1,15 @@
 """Puts files on the broker as retained chunks."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from agent.fleet.broker import Broker, not_kept
+from agent.fleet.broker import Broker, NotTaken, not_kept
 from agent.messages.topics import CHUNK_BYTES, chunk_topic
 
-#: Chunks in hand at once. AWS IoT allows a connection 50 subscriptions.
+#: Chunks in hand at once.
 WINDOW = 24
+CONFIRM_ATTEMPTS = 3
 
 
 def _digest(chunk: bytes | memoryview) -> bytes:
@@ -24,14 +26,19 @@ async def upload(
         for index, at in enumerate(range(0, len(content), CHUNK_BYTES))
     ]
     total = sum(map(len, files.values()))
-    done = sent = 0
+    done = sent = largest_kept = 0
     for first in range(0, len(chunks), WINDOW):
         window = dict(chunks[first : first + WINDOW])
         held = await broker.read(window, _digest)
         wanted = [(t, bytes(chunk)) for t, chunk in window.items() if held.get(t) != _digest(chunk)]
-        await broker.retain(wanted)
-        if wanted and not sent:
-            await _confirm(broker, *wanted[0])
+        # The largest goes first and alone, so that a limit on size is met once, and early.
+        wanted.sort(key=lambda item: len(item[1]), reverse=True)
+        untried = bool(wanted) and len(wanted[0][1]) > largest_kept
+        if untried:
+            await _send_and_confirm(broker, *wanted[0])
+            largest_kept = len(wanted[0][1])
+        with _advising_a_url(largest_kept):
+            await broker.retain(wanted[untried:])
         sent += sum(len(chunk) for _, chunk in wanted)
         done += sum(map(len, window.values()))
         if sent:
@@ -39,10 +46,22 @@ async def upload(
     return sent
 
 
-async def _confirm(broker: Broker, topic: str, chunk: bytes) -> None:
-    """Under MQTT 3.1.1 a broker acknowledges even what its access rules make it drop."""
-    for _ in range(3):
-        if (await broker.read([topic])).get(topic) == chunk:
-            return
-        await broker.retain([(topic, chunk)])
-    raise not_kept(topic)
+async def _send_and_confirm(broker: Broker, topic: str, chunk: bytes) -> None:
+    """A broker may acknowledge what its access rules or its limits make it drop."""
+    with _advising_a_url(len(chunk)):
+        for _ in range(CONFIRM_ATTEMPTS):
+            await broker.retain([(topic, chunk)])
+            if (await broker.read([topic])).get(topic) == chunk:
+                return
+        raise not_kept(topic)
+
+
+@contextlib.contextmanager
+def _advising_a_url(size: int) -> Iterator[None]:
+    try:
+        yield
+    except NotTaken as error:
+        raise NotTaken(
+            f"{error}. If it cannot keep messages of {size:,} bytes, put the model on a web "
+            "server and push with --url"
+        ) from None

@@ -106,12 +106,15 @@ async def forget(broker: Broker, names: Collection[str], discovery_prefix: str) 
     """Clear all that the broker retains about these devices, which must be offline."""
     devices = [Device(name) for name in names]
     await look_up(broker, devices, STATUS)
+    await look_up(broker, devices, STATE)
     filters = []
     for device in devices:
         if device.online:
             raise Failure(f"{device.name} is online and would publish it all again; stop it first")
         topics = broker.topics(device.name)
         own = [*map(topics.below, (STATUS, STATE, CONFIG_STATUS, *_OVERLAYS)), topics.summary("+")]
+        # Some brokers give a wildcard no retained messages.
+        own += map(topics.summary, device.report.camera_names if device.report else ())
         if not await broker.read(own, _length):
             raise Failure(f"{device.name}: the broker holds nothing about such a device")
         filters += own

@@ -25,6 +25,10 @@ from agent.support.backoff import Backoff
 #: How often the answers still awaited are read again, in case one was dropped on the way.
 REFRESH_SECONDS = 5.0
 IN_STEP_SECONDS = 2.0
+#: Where answers must be asked for: the shortest pause between rounds, and the topics read in a
+#: second, which is half of the subscriptions that AWS IoT Core grants an account in that time.
+POLL_SECONDS = 0.25
+POLLS_A_SECOND = 100
 
 
 class Audience(Protocol):
@@ -61,10 +65,15 @@ class Courier:
     async def start(self, *, with_previous: bool) -> None:
         kinds = [STATUS, CONFIG_STATUS, CONFIG_SET, CONFIG_ACTIVE]
         devices = [delivery.device for delivery in self._deliveries.values()]
-        await self._watch.follow(devices, *kinds, *[CONFIG_PREVIOUS] * with_previous)
-        await self.let_catch_up(devices)
+        await self._watch.start(devices, *kinds, *[CONFIG_PREVIOUS] * with_previous)
+        await self._await_in_step(devices)
 
     async def let_catch_up(self, devices: Collection[Device]) -> None:
+        """Call before acting on what these devices have said."""
+        await self._watch.refresh(devices)
+        await self._await_in_step(devices)
+
+    async def _await_in_step(self, devices: Collection[Device]) -> None:
         """Give devices that are just publishing a new overlay the time to finish."""
         deadline = time.monotonic() + IN_STEP_SECONDS
         while (devices := [d for d in devices if not in_step(d)]) and time.monotonic() < deadline:
@@ -135,6 +144,9 @@ class Courier:
         # What follows a rollout's last answer, such as a push to offline devices, needs the files.
         if self._broker.link.connected or not self._awaited:
             await self._recover()
+            await self._watch.refresh(
+                d.device for d in self._deliveries.values() if d.open or not d.posted
+            )
             await self._tidy()
 
     async def _tend(self, give_up: Callable[[], bool]) -> None:
@@ -144,14 +156,23 @@ class Courier:
             await self._tidy()
             if not self._awaited or give_up():
                 return
-            self._news.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(left, 1)):
-                    await self._news.wait()
-        await self._watch.follow([delivery.device for delivery in self._awaited], CONFIG_STATUS)
+            await self._await_news(left)
+        awaited = [delivery.device for delivery in self._awaited]
+        await self._watch.follow(awaited, CONFIG_STATUS)
+        await self._watch.refresh(awaited, STATUS, CONFIG_SET)
         if time.monotonic() >= self._next_repair and any(map(_lacks_chunks, self._awaited)):
             self._next_repair = time.monotonic() + self._repair_waits.next()
             await self._repair()
+
+    async def _await_news(self, seconds: float) -> None:
+        if self._watch.live:
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, 1)):
+                    await self._news.wait()
+        else:
+            await asyncio.sleep(max(POLL_SECONDS, len(self._awaited) / POLLS_A_SECOND))
+            await self._watch.refresh([d.device for d in self._awaited], CONFIG_STATUS)
 
     async def _repair(self) -> None:
         if self._uploaded and (sent := await upload(self._broker, self._files, lambda *_: None)):
@@ -174,7 +195,8 @@ class Courier:
     async def _tidy(self) -> None:
         """Leave on `config/set` what the device took, since a reset device starts from there."""
         while ended := self._just_ended[:]:
-            await self.let_catch_up([d.device for d in ended if d.posted and not d.posted.active])
+            await self._watch.refresh(delivery.device for delivery in ended)
+            await self._await_in_step([d.device for d in ended if d.posted and not d.posted.active])
             corrections = {}
             for delivery in ended:
                 device, posted = delivery.device, delivery.posted

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from agent.fleet.broker import BATCH, Broker
+from agent.fleet.broker import Broker
 from agent.link.link import Message
 from agent.messages.payloads import ONLINE
 from agent.messages.topics import device_of
@@ -47,6 +47,12 @@ class Report(Struct):
     versions: dict[str, str] = msgspec.field(default_factory=dict)
     config_version: int = 0
     models: dict[str, ModelReport] = msgspec.field(default_factory=dict)
+    cameras: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
+
+    @property
+    def camera_names(self) -> list[str]:
+        """Those that are safe in a topic."""
+        return list(filter(_NAME.fullmatch, self.cameras))
 
 
 def _bounded(payload: bytes) -> bytes:
@@ -156,6 +162,8 @@ async def select(broker: Broker, names: Iterable[str], groups: Collection[str]) 
         if not members:
             closest = nearest(group, {device.group for device in everyone if device.group})
             hint = f"; the nearest is {closest[:64]!r}" if closest else ""
+            if not everyone:
+                hint = "; if the broker gives wildcards no retained messages, name the devices"
             raise InputError(f"--group: expected a group with devices, found none in {group}{hint}")
         for device in members:
             chosen.setdefault(device.name, device)
@@ -167,21 +175,47 @@ def in_group(device: Device, group: str) -> bool:
 
 
 class Watch:
-    """Keeps devices up to date with the broker."""
+    """Keeps devices up to date with the broker.
+
+    It is `live` where the broker has subscriptions enough for all their topics. Otherwise it knows
+    only what was last read, and a topic that has been cleared keeps its last value.
+    """
 
     def __init__(self, broker: Broker, on_change: Callable[[Device], None]) -> None:
+        self.live = False
         self._broker = broker
         self._on_change = on_change
+        self._kinds: tuple[str, ...] = ()
+
+    async def start(self, devices: Collection[Device], *kinds: str) -> None:
+        self._kinds = kinds
+        self.live = await self._broker.can_follow(len(devices) * len(kinds))
+        await self.follow(devices, *kinds)
 
     async def follow(self, devices: Iterable[Device], *kinds: str) -> None:
         """Returns with their retained messages read. Call it again to make up for lost ones."""
-        for position, device in enumerate(devices, 1):
-            for kind in kinds:
-                handler = functools.partial(self._heard, device, kind)
-                self._broker.listen(self._broker.topics(device.name).below(kind), handler)
-            if position % (BATCH // len(kinds)) == 0:
-                await self._broker.catch_up()
-        await self._broker.settle()
+        topics = {
+            self._broker.topics(device.name).below(kind): (device, kind)
+            for device in devices
+            for kind in kinds
+        }
+        if self.live:
+            self.live = await self._broker.follow(
+                {topic: functools.partial(self._heard, *whose) for topic, whose in topics.items()}
+            )
+        if not self.live:
+            found = await self._broker.read(topics, _bounded)
+            heard = [(*whose, found[topic]) for topic, whose in topics.items() if topic in found]
+            for device, kind, payload in heard:
+                device.hear(kind, payload)
+            # Only now: one topic's news beside another's old value could mislead.
+            for device in {device.name: device for device, _, _ in heard}.values():
+                self._on_change(device)
+
+    async def refresh(self, devices: Iterable[Device], *kinds: str) -> None:
+        """Read what a live watch would have heard by itself; by default, every kind."""
+        if not self.live:
+            await self.follow(devices, *(kinds or self._kinds))
 
     def _heard(self, device: Device, kind: str, message: Message) -> None:
         device.hear(kind, _bounded(message.payload))
