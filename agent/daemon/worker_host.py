@@ -20,6 +20,7 @@ from agent.messages.worker import (
     Observed,
     Pause,
     Plan,
+    Position,
     Stop,
     ToWorker,
 )
@@ -77,7 +78,7 @@ class WorkerHost:
         self._blame_model = True
         self._paused: list[str] = []
         self._ended: list[str] = []
-        self._positions: dict[str, int] = {}
+        self._positions: dict[str, Position] = {}
         self._latest: dict[str, Result] = {}
         self._next_track = 1
         self._tpu_after = 0.0
@@ -236,6 +237,8 @@ class WorkerHost:
             return
         if isinstance(message, Observed):
             self._remember(message)
+            if not (message.result or message.events or message.summary):
+                return
         elif isinstance(message, Labels):
             self._configured = True
         elif isinstance(message, Heartbeat):
@@ -249,11 +252,12 @@ class WorkerHost:
 
     def _remember(self, observed: Observed) -> None:
         """What the next worker needs so that no file replays and no track id returns."""
+        if position := observed.position:
+            owner = position.origin.owner
+            self._positions[owner] = max(position, self._positions.get(owner, position))
         if observed.result:
             self._latest[observed.camera] = observed.result
-            self._positions[observed.camera] = observed.result.frame + 1
             for finding in observed.result.results:
                 self._next_track = max(self._next_track, (finding.track or 0) + 1)
         for event in observed.events:
-            self._positions[observed.camera] = event.frame + 1
             self._next_track = max(self._next_track, (event.track or 0) + 1)

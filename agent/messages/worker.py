@@ -25,6 +25,24 @@ class Plan(Struct, frozen=True):
     on_probation: list[str]
 
 
+class Origin(Struct, frozen=True, order=True):
+    """One run through a source. Its frames share a clock and a count."""
+
+    #: The monotonic time at which the run was set up.
+    began: float
+    #: The camera that owns the source.
+    owner: str
+    source: str
+    live: bool
+
+
+class Position(Struct, frozen=True, order=True):
+    """How far a file has been read. Of two, the greater is the later."""
+
+    origin: Origin
+    next_frame: int
+
+
 class Configure(Struct, tag=True, kw_only=True):
     """Run these settings. Changed models load beside the old ones, then all switches at once."""
 
@@ -43,7 +61,7 @@ class Configure(Struct, tag=True, kw_only=True):
     paused: list[str]
     #: Files that were read to their end under an earlier worker, and the frame each has reached.
     ended: list[str]
-    positions: dict[str, int]
+    positions: dict[str, Position]
 
 
 class Pause(Struct, tag=True):
@@ -87,6 +105,8 @@ class Observed(Struct, tag=True, kw_only=True):
     summary: Summary | None = None
     #: From a file that is read at full speed, so it may wait to travel with others.
     unhurried: bool = False
+    #: Sent for each inferred frame of a file, even if there is nothing else to say.
+    position: Position | None = None
 
 
 class ProbationReport(Struct, kw_only=True):

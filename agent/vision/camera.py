@@ -1,26 +1,26 @@
 """One named camera: which frames it infers on, and what it answers to requests."""
 
-import math
 import threading
 import time
+from dataclasses import replace
 
 from agent.config.camera import CameraSettings
 from agent.messages.payloads import CameraPhase, CameraState
-from agent.messages.worker import Answer, TakePicture, Trigger
+from agent.messages.worker import Answer, Origin, TakePicture, Trigger
 from agent.vision.capture import CaptureStatus
 from agent.vision.dispatch import Dispatcher, Job, Lane, Outcome, Route
 from agent.vision.frames import Frame, Size, arrange
+from agent.vision.internal_errors import InternalErrors
 from agent.vision.meter import Meter
 from agent.vision.motion import RESTING_FPS, MotionGate
 from agent.vision.narrator import Context, Narrator
+from agent.vision.pacing import CameraClock, Pacer
 from agent.vision.pictures import encode_view
 
 #: How long a request may wait for a frame.
 REQUEST_SECONDS = 5.0
 #: The rate at which a camera that waits for commands still exercises a model on probation.
 PROBATION_FPS = 1.0
-#: A frame may come this share of a period early, so that jitter does not cost a whole frame.
-EARLY_SHARE = 0.25
 
 _END_REASONS = {"failed": "camera_lost", "ended": "ended", "paused": "paused"}
 
@@ -34,14 +34,19 @@ class Camera:
         self.paused = False
         #: Until its model has had a first chance to load, a trigger waits for it.
         self.awaits_model = True
-        self.lane = Lane(self._deliver)
+        self.lane = Lane(self._deliver, self._abandon)
+        self.errors = InternalErrors()
+        #: The latest frame met an error in our own code.
+        self._broken = False
+        self._closed = False
         self._context = context
         self._dispatcher = dispatcher
         self._narrator: Narrator | None = None
         self._gate = MotionGate()
         self._gated_route: Route | None = None
         self._resting = False
-        self._due = -math.inf
+        self._clock = CameraClock()
+        self._pacer = Pacer()
         self._is_due = False
         self._requests: list[tuple[float, Trigger | TakePicture]] = []
         self._requesting = threading.Lock()
@@ -61,48 +66,53 @@ class Camera:
     def picture_problem(self) -> str | None:
         return self._narrator.pictures.problem if self._narrator else None
 
-    def wants(self, clock: float, every_frame: bool) -> bool:
+    def wants(self, origin: Origin, clock: float, every_frame: bool) -> bool:
         """Asked for each frame that the source grabs, before it is decoded."""
-        route = self.lane.route
+        self._clock.set(origin, clock)
+        route, now = self.lane.route, self._clock.now
         if route is None or self.paused:
             self._is_due = False
         elif route.settings.trigger == "command":
-            self._is_due = bool(route.slot.probation) and self._comes_due(clock, PROBATION_FPS)
+            self._is_due = bool(route.slot.probation) and self._pacer.comes_due(now, PROBATION_FPS)
         else:
             rate = route.settings.max_fps
             if self._resting:
                 rate = min(rate or RESTING_FPS, RESTING_FPS)
-            due = every_frame or self._comes_due(clock, rate)
-            # A frame that still waits for an interpreter gives way to this newer one.
-            self._is_due = due or bool(self.lane.waiting)
-        return self._is_due or bool(self._requests)
+            self._is_due = every_frame or self._pacer.comes_due(now, rate)
+        return self._is_due or self._refreshes or bool(self._requests)
 
-    def _comes_due(self, clock: float, rate: float) -> bool:
-        if not rate:
-            return True
-        period = 1 / rate
-        early = period * EARLY_SHARE
-        # Far ahead of the clock means that the rate was raised or the source began again.
-        if self._due - 2 * period < clock < self._due - early:
-            return False
-        self._due = (self._due if abs(clock - self._due) <= early else clock - early) + period
-        return True
+    @property
+    def _refreshes(self) -> bool:
+        """A frame that still waits for an interpreter gives way to a newer one."""
+        return self.lane.replaceable and self.ready and self.settings.trigger == "continuous"
 
-    def put(self, original: Frame, every_frame: bool) -> bool:
+    def put(self, origin: Origin, original: Frame, every_frame: bool) -> bool:
         """False if the frame served only a picture request or a model on probation."""
         route = self.lane.route
-        triggers = self._serve_requests(original, route) if self._requests else []
-        if route is None or not (self._is_due or triggers):
+        if original.clock != self._clock.now:
+            original = replace(original, clock=self._clock.now)
+        requests = self._take_requests(original, route) if self._requests else []
+        triggers = [each.request for each in requests if isinstance(each, Trigger)]
+        for request in requests:
+            if isinstance(request, TakePicture):
+                self._send_picture(original, request)
+        if route is None or not (self._is_due or triggers or self._refreshes):
             return False
-        frame = arrange(original, route.settings)
-        self._size = frame.size
-        gated = route.settings.motion and not triggers
-        self._resting = gated and self._skips(frame, route, every_frame)
         unpublished = route.settings.trigger == "command" and not triggers
-        if not self._resting:
-            job = Job(frame, route, original, triggers, unpublished, every_frame)
-            self._dispatcher.offer(self.lane, job)
-        return not unpublished
+        try:
+            frame = arrange(original, route.settings)
+            gated = route.settings.motion and not triggers
+            self._resting = gated and self._skips(frame, route, every_frame)
+        except Exception as error:
+            self._broken = True
+            self._refuse(triggers, self.errors.note(error))
+            return not unpublished
+        self._size, self._broken = frame.size, False
+        if self._resting:
+            return not unpublished
+        job = Job(frame, route, original, origin, triggers, unpublished, every_frame)
+        taken = self._dispatcher.offer(self.lane, job, extra=not (self._is_due or triggers))
+        return taken and not unpublished
 
     def _skips(self, frame: Frame, route: Route, every_frame: bool) -> bool:
         moved = self._gate.moved(frame.image, frame.clock)
@@ -122,12 +132,23 @@ class Camera:
 
     def _deliver(self, outcome: Outcome) -> None:
         job, result = outcome.job, None
+        if self._closed:
+            self._abandon(job)
+            return
         if outcome.decoded is not None and not job.unpublished:
             narrator = self._narrate(outcome.route)
-            result = narrator.inferred(job.frame, outcome.decoded, job.unhurried)
+            result = narrator.inferred(job.frame, job.origin, outcome.decoded, job.unhurried)
             self._meter.add(time.monotonic(), result.latency_ms)
         for request in job.triggers:
             self._context.send(Answer(request, outcome.error, result))
+
+    def _abandon(self, job: Job) -> None:
+        why = "has been stopped" if self._closed else "has no model running"
+        self._refuse(job.triggers, f"camera {self.name} {why}")
+
+    def _refuse(self, requests: list[int], error: str) -> None:
+        for request in requests:
+            self._context.send(Answer(request, error))
 
     def _narrate(self, route: Route) -> Narrator:
         self._narrator = self._narrator or Narrator(self.name, self._context, route)
@@ -140,8 +161,8 @@ class Camera:
             self._requests.append((arrived, request))
         self._refuse_hopeless(source, time.monotonic())
 
-    def _serve_requests(self, original: Frame, route: Route | None) -> list[int]:
-        """Answer the picture requests that this frame is new enough for; give the triggers."""
+    def _take_requests(self, original: Frame, route: Route | None) -> list[Trigger | TakePicture]:
+        """Those that this frame is new enough for."""
         with self._requesting:
             due = [
                 request
@@ -149,10 +170,14 @@ class Camera:
                 if at <= original.captured and (route or isinstance(request, TakePicture))
             ]
             self._requests = [each for each in self._requests if each[1] not in due]
-        for request in due:
-            if isinstance(request, TakePicture):
-                self._context.send(Answer(request.request, jpeg=self._picture(original, request)))
-        return [request.request for request in due if isinstance(request, Trigger)]
+        return due
+
+    def _send_picture(self, original: Frame, request: TakePicture) -> None:
+        try:
+            answer = Answer(request.request, jpeg=self._picture(original, request))
+        except Exception as error:
+            answer = Answer(request.request, self.errors.note(error))
+        self._context.send(answer)
 
     def _picture(self, original: Frame, request: TakePicture) -> bytes:
         frame = arrange(original, self.settings, crop=request.view != "uncropped")
@@ -174,6 +199,8 @@ class Camera:
     def _obstacle(
         self, arrived: float, request: Trigger | TakePicture, source: CaptureStatus, now: float
     ) -> str | None:
+        if self._closed:
+            return "has been stopped"
         if source.state == "failed":
             return f"has failed: {source.problem}"
         if source.state == "ended":
@@ -192,11 +219,14 @@ class Camera:
         self._refuse_hopeless(source, now)
         state = self._state(source)
         with self.lane.delivering:
-            if self.lane.idle:
+            if self.lane.idle and not self._closed:
                 narrator = self._narrate(self.lane.route) if self.lane.route else self._narrator
                 # A file that loops or a camera that reopens passes through "starting".
                 if narrator and state != "starting":
-                    narrator.set_available(state == "running", _END_REASONS.get(state, "no_model"))
+                    reason = _END_REASONS.get(state, "no_model")
+                    if state == "failed" and source.state != "failed":
+                        reason = "internal_error"
+                    narrator.set_available(state == "running", reason)
         if state != "running":
             self._gated_route = None
         return CameraState(
@@ -215,10 +245,14 @@ class Camera:
             return "failed"
         if self.paused:
             return "paused"
+        if self._broken and self.errors.problem:
+            return "failed"
         return source.state if self.lane.route else "waiting"
 
     def close(self, reason: str) -> None:
+        """For good: frames still under way give no result, event or summary."""
         with self.lane.delivering:
+            self._closed = True
             if self._narrator:
                 self._narrator.set_available(False, reason)
         self._refuse_hopeless(CaptureStatus("ended"), time.monotonic())

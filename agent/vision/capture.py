@@ -13,6 +13,7 @@ from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.redact import redact
 from agent.vision import picture_health
 from agent.vision.frames import Frame, Size
+from agent.vision.internal_errors import InternalErrors
 from agent.vision.sources.base import STALLED, Source
 from agent.vision.sources.opencv import STALL_SECONDS
 from agent.vision.sources.opening import is_live, open_source
@@ -78,6 +79,7 @@ class Capture:
         self.every_frame = not (self._live or settings.realtime)
         self._status = CaptureStatus("starting")
         self._health = picture_health.PictureHealth()
+        self.errors = InternalErrors()
         self._next_check = 0.0
         self._backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         self._stopping = threading.Event()
@@ -172,7 +174,11 @@ class Capture:
             if offset is None:
                 offset = self._clock - source.position
             while not self._stopping.is_set():
-                clock = self._clock if waits else offset + source.position
+                clock = offset + source.position
+                if waits:
+                    # Time that was lost is not made up with a burst of pictures.
+                    elapsed = 0.0 if self._origin is None else time.monotonic() - self._origin
+                    clock = max(self._clock, elapsed)
                 self._clock = clock + (OFFER_SECONDS if waits else source.interval)
                 if not self.every_frame:
                     self._wait_for(clock)
@@ -190,7 +196,8 @@ class Capture:
 
     def _offer(self, source: Source, clock: float) -> Literal["taken", "unwanted", "damaged"]:
         captured, unix_time = time.monotonic(), time.time()
-        wanted = not self._stopping.is_set() and self._sink.wants(clock)
+        attempt = self.errors.attempt
+        wanted = not self._stopping.is_set() and attempt(lambda: self._sink.wants(clock), False)
         watched = not (self.every_frame or isinstance(source, Stills))
         check = watched and captured >= self._next_check
         if not (wanted or check):
@@ -207,12 +214,12 @@ class Capture:
         if wanted:
             image, size, in_full = picture
             unique = isinstance(source, Stills) and not self._settings.loop
-            wanted = self._sink.put(
-                Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
-            )
+            frame = Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
+            wanted = attempt(lambda: self._sink.put(frame), True)
         if check:
             self._next_check = captured + HEALTH_SECONDS
-            self._health.check(picture.image, captured, self._frozen_after(source))
+            frozen_after = self._frozen_after(source)
+            attempt(lambda: self._health.check(picture.image, captured, frozen_after), None)
         return "taken" if wanted else "unwanted"
 
     def _frozen_after(self, source: Source) -> float | None:
@@ -254,4 +261,5 @@ def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Fr
 def _describe(error: Exception) -> str:
     if not isinstance(error, EdgesightError | OSError):
         log.debug("unexpected error in a source", exc_info=error)
+        return redact(f"unexpected {type(error).__name__} while reading it: {one_line(error)}")
     return redact(one_line(error))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent.config.camera import CameraSettings
+from agent.messages.worker import Origin
 from agent.model.decoders.result import Decoded
 from agent.model.engine import Engine
 from agent.model.loading import Model
@@ -42,6 +43,7 @@ class Job:
     #: The route for which `frame` was arranged, and the frame as it was before.
     arranged_for: Route
     original: Frame
+    origin: Origin
     #: Requests to answer with the result.
     triggers: list[int]
     #: Run for probation alone, on a camera that otherwise waits for commands.
@@ -63,6 +65,8 @@ class Lane:
     """One camera's frames, from waiting to finished. Outcomes are delivered in order."""
 
     deliver: Callable[[Outcome], None]
+    #: Called for a frame that will get no outcome, since its camera lost its model or its place.
+    abandon: Callable[[Job], None]
     route: Route | None = None
     waiting: deque[Job] = field(default_factory=deque)
     last_turn: int = 0
@@ -76,6 +80,15 @@ class Lane:
         """Whether to call on further interpreters. While one keeps up, two only share the cache."""
         waiting = self.waiting
         return bool(waiting) and (not waiting[0].unhurried or len(waiting) >= READ_AHEAD)
+
+    @property
+    def replaceable(self) -> bool:
+        """Whether the newest waiting frame may give way to a newer one. Any thread may ask."""
+        try:
+            job = self.waiting[-1]
+        except IndexError:
+            return False
+        return not (job.triggers or job.unhurried or job.original.unique)
 
     @property
     def idle(self) -> bool:
@@ -94,10 +107,12 @@ class Dispatcher:
 
     def reroute(self, routes: dict[Lane, Route | None]) -> None:
         """Switch every camera at once. Lanes that are left out lose their waiting frames."""
+        abandoned: list[tuple[Lane, Job]] = []
         with self._work:
             for lane in {*self._lanes, *routes}:
                 lane.route = routes.get(lane)
                 if lane.route is None:
+                    abandoned += [(lane, job) for job in lane.waiting]
                     lane.waiting.clear()
             self._lanes = list(routes)
             engines = {route.model.engine for route in routes.values() if route}
@@ -109,20 +124,30 @@ class Dispatcher:
             self._engines = engines
             for condition in (self._work, self._pressing_work, self._progress):
                 condition.notify_all()
+        for lane, job in abandoned:
+            lane.abandon(job)
 
-    def offer(self, lane: Lane, job: Job) -> None:
-        """Queue a frame. A camera's displaces an older one that no trigger awaits."""
+    def offer(self, lane: Lane, job: Job, *, extra: bool = False) -> bool:
+        """Queue a frame. A camera's displaces an older one that no trigger awaits.
+
+        An `extra` frame is beyond the camera's rate, and is taken only in another's place.
+        """
         with self._work:
-            if job.unhurried or job.original.unique:
-                while len(lane.waiting) >= READ_AHEAD:
-                    self._progress.wait()
-            elif lane.waiting and not lane.waiting[-1].triggers:
+            if lane.replaceable:
                 lane.waiting.pop()
+            elif extra:
+                return False
+            elif job.unhurried or job.original.unique:
+                while len(lane.waiting) >= (READ_AHEAD if job.unhurried else 1):
+                    self._progress.wait()
             if lane.route:
                 lane.waiting.append(job)
                 self._work.notify_all()
                 if lane.pressing:
                     self._pressing_work.notify_all()
+                return True
+        lane.abandon(job)
+        return False
 
     def wait_idle(self, lanes: Iterable[Lane], timeout: float | None = None) -> None:
         with self._progress:

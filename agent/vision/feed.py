@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agent.config.camera import CameraSettings
+from agent.messages.worker import Origin
 from agent.vision.camera import Camera
 from agent.vision.capture import Capture, CaptureStatus
 from agent.vision.frames import Frame, Size
@@ -25,6 +26,8 @@ class Feed:
         self.is_over = False
         self._on_end = on_end
         self._capture = Capture(name, settings, self, start_frame)
+        self.errors = self._capture.errors
+        self._origin = Origin(time.monotonic(), name, settings.source, is_live(settings))
         self._started = False
         self._stopped = False
         self._takers: list[Camera] = []
@@ -59,11 +62,16 @@ class Feed:
         # Taking every frame means that a pause holds the file where it is.
         while every_frame and not self._stopped and not any(each.ready for each in self.cameras):
             time.sleep(_READY_POLL_SECONDS)
-        self._takers = [camera for camera in self.cameras if camera.wants(clock, every_frame)]
-        return bool(self._takers) and not self._stopped
+        if self._stopped:
+            return False
+        origin = self._origin
+        self._takers = [each for each in self.cameras if each.wants(origin, clock, every_frame)]
+        return bool(self._takers)
 
     def put(self, frame: Frame) -> bool:
-        used = [camera.put(frame, self._capture.every_frame) for camera in self._takers]
+        if self._stopped:
+            return False
+        used = [each.put(self._origin, frame, self._capture.every_frame) for each in self._takers]
         return any(used)
 
     def ended(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.messages.payloads import Event, ModelRef, Result, Summary, timestamp
-from agent.messages.worker import FromWorker, Observed
+from agent.messages.worker import FromWorker, Observed, Origin, Position
 from agent.model.decoders.result import Decoded
 from agent.vision.dispatch import Route
 from agent.vision.frames import Frame
@@ -40,6 +40,7 @@ class Narrator:
         self.pictures = Pictures(camera, route.settings, context.state_dir)
         self._summarised: tuple[bool, SceneView] | None = None
         self._published = _outline(self._scene.view())
+        self._origin: Origin | None = None
         #: The latest inference.
         self.latest: tuple[Frame, Decoded] | None = None
 
@@ -54,7 +55,8 @@ class Narrator:
             return
         new_subject = _subject(route) != _subject(before)
         if new_subject:
-            self._tell_now(self._scene.close("model_changed"))
+            new_model = route.model.spec.sha256 != before.model.spec.sha256
+            self._tell_now(self._scene.close("model_changed" if new_model else "reconfigured"))
         self._route = route
         if new_subject:
             self._scene = self._new_scene()
@@ -63,8 +65,11 @@ class Narrator:
         if route.settings != before.settings:
             self.pictures = Pictures(self._camera, route.settings, self._context.state_dir)
 
-    def inferred(self, frame: Frame, decoded: Decoded, unhurried: bool) -> Result:
-        self.latest = frame, decoded
+    def inferred(self, frame: Frame, origin: Origin, decoded: Decoded, unhurried: bool) -> Result:
+        # A camera that shares another's source has no setting that tells of the change.
+        if self._origin and self._origin.source != origin.source:
+            self._tell_now(self._scene.close("reconfigured"))
+        self._origin, self.latest = origin, (frame, decoded)
         threshold = self._route.model.spec.threshold.value
         happenings = self._scene.observe(decoded.findings, frame.size, frame.clock, threshold)
         header = self._header(frame)
@@ -83,8 +88,9 @@ class Narrator:
             events=events,
             summary=self._summary(True, view, header["time"]),
             unhurried=unhurried,
+            position=None if origin.live else Position(origin, frame.index + 1),
         )
-        if observed.result or observed.events or observed.summary:
+        if observed.result or observed.events or observed.summary or observed.position:
             self._context.send(observed)
         return result
 

@@ -39,9 +39,14 @@ class Pipeline:
         self._feeds: dict[str, Feed] = {}
         self._paused = first.paused
         self._config_version = first.config_version
-        self._lay_out(settings, first.positions)
+        start_frames = {
+            name: position.next_frame
+            for name, position in first.positions.items()
+            if name in settings.cameras and settings.cameras[name].source == position.origin.source
+        }
+        self._lay_out(settings, start_frames)
         for name, feed in self._feeds.items():
-            feed.is_over = name in first.ended
+            feed.is_over = name in first.ended and name in start_frames and not feed.settings.loop
 
     def open_live_sources(self) -> None:
         for feed in self._feeds.values():
@@ -59,7 +64,7 @@ class Pipeline:
         for feed in self._feeds.values():
             feed.start_when_useful()
 
-    def _lay_out(self, settings: Settings, positions: dict[str, int]) -> None:
+    def _lay_out(self, settings: Settings, start_frames: dict[str, int]) -> None:
         cameras = {
             name: self._cameras.get(name) or Camera(name, each, self._context, self._dispatcher)
             for name, each in settings.cameras.items()
@@ -71,7 +76,7 @@ class Pipeline:
                 sharers = [other for other, each in settings.cameras.items() if each.shares == name]
                 takers = [name, *sharers]
                 wanted = _source_settings([settings.cameras[taker] for taker in takers])
-                feeds[name] = self._feed(name, wanted, positions.get(name, 0))
+                feeds[name] = self._feed(name, wanted, start_frames.get(name, 0))
                 feeds[name].cameras = [cameras[taker] for taker in takers]
         for name, feed in self._feeds.items():
             if feeds.get(name) is not feed:
@@ -84,7 +89,7 @@ class Pipeline:
         feed = self._feeds.get(name)
         if feed and feed.settings.capture_key == settings.capture_key:
             return feed
-        return Feed(name, settings, 0 if settings.loop else start_frame, self._source_ended)
+        return Feed(name, settings, start_frame, self._source_ended)
 
     def _source_ended(self) -> None:
         lanes = [c.lane for feed in self._feeds.values() if feed.is_over for c in feed.cameras]
@@ -117,6 +122,8 @@ class Pipeline:
                 heartbeat.stuck = f"camera {name} is stuck inside its driver"
             for camera in feed.cameras:
                 heartbeat.cameras[camera.name] = camera.report(status, now)
+                if problem := camera.errors.problem or feed.errors.problem:
+                    heartbeat.problems[f"processing {camera.name}"] = problem
                 if problem := camera.picture_problem:
                     heartbeat.problems[f"pictures {camera.name}"] = problem
                 if (route := camera.lane.route) and route.slot.probation:
