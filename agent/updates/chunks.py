@@ -47,7 +47,7 @@ class ChunkFetch:
                 for topic in map(self._topic, range(index, min(index + WINDOW, count))):
                     if topic not in self._window:
                         self._window[topic] = b""
-                        self._link.subscribe(topic, self._arrived)
+                        self._ask(topic)
                 chunk = await self._receive(index)
                 await in_thread(self._append, chunk)
                 self._progress(index * CHUNK_BYTES + len(chunk))
@@ -58,6 +58,11 @@ class ChunkFetch:
 
     def _topic(self, index: int) -> str:
         return chunk_topic(self._link.mqtt.prefix, self._target.name, index)
+
+    def _ask(self, topic: str) -> None:
+        # A lost chunk is asked for again. At QoS 1 a cluster would replicate each subscription,
+        # which takes seconds while a node is down.
+        self._link.subscribe(topic, self._arrived, qos=0)
 
     def _arrived(self, message: Message) -> None:
         self._window[message.topic] = message.payload[: CHUNK_BYTES + 1]
@@ -78,7 +83,7 @@ class ChunkFetch:
             # The subscription stands, so an upload arrives by itself. Asking again mends a
             # changed access rule, but would double the traffic of a link that is merely slow.
             if asked_twice:
-                self._link.subscribe(topic, self._arrived)
+                self._ask(topic)
             asked_twice = True
 
     def _explain(self, topic: str, length: int) -> Setback:
