@@ -1,23 +1,16 @@
 #!/usr/bin/env bash
-# Puts a nats-server at FOLDER/bin/nats-server: the system's, else Debian's, else conda-forge's.
+# Puts a nats-server at FOLDER/bin/nats-server: the one that is installed, or else Debian's.
 set -euo pipefail
-folder=$(realpath --canonicalize-missing "$1")
-
-# Unpacked, since installing the package needs root and starts a service.
-unpack_debian_package() (
-  mkdir -p "$folder" && cd "$folder" && apt-get download nats-server &&
-    dpkg --extract nats-server_*.deb .
-)
+mkdir -p "$1/bin"
+cd "$1"
 
 if ! program=$(PATH="$PATH:/usr/sbin" command -v nats-server); then
-  if unpack_debian_package; then
-    program=$folder/usr/sbin/nats-server
-  elif micromamba create --quiet --yes --prefix "$folder/conda" --channel conda-forge nats-server; then
-    program=$folder/conda/bin/nats-server
-  else
-    echo "expected nats-server on PATH, or apt-get or micromamba to fetch it; found none" >&2
+  # Unpacked, since installing the package needs root and starts a service.
+  if ! apt-get download nats-server; then
+    echo "expected nats-server on PATH or from apt, found neither; try apt-get update" >&2
     exit 1
   fi
+  dpkg --extract nats-server_*.deb .
+  program=$PWD/usr/sbin/nats-server
 fi
-mkdir -p "$folder/bin"
-ln --symbolic --force "$program" "$folder/bin/nats-server"
+ln --symbolic --force "$program" bin/nats-server
