@@ -1,6 +1,9 @@
 """The `command` topic: trigger, snapshot, pause and resume."""
 
 import asyncio
+import contextlib
+import functools
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -9,16 +12,23 @@ import msgspec
 from agent.config.documents import parse_document
 from agent.daemon.device import Device
 from agent.daemon.publisher import Publisher
+from agent.daemon.replies import Replies
 from agent.daemon.worker_host import Worker
 from agent.link.link import Link, Message
 from agent.messages.payloads import Command, CommandId, Reply, encode
 from agent.messages.worker import Trigger
-from agent.support.errors import EdgesightError, InputError, one_line
+from agent.support.errors import EdgesightError, Failure, InputError, one_line
 from agent.support.files import decode_text
+
+log = logging.getLogger(__name__)
 
 MAX_COMMAND_BYTES = 4096
 MAX_UNDER_WAY = 32
 MAX_REMEMBERED_IDS = 256
+#: What a command may take beyond `inference.timeout`: the wait for a frame, and for its turn.
+SPARE_SECONDS = 10.0
+#: At a stop, how long the last replies get to reach the broker.
+CLOSE_SECONDS = 2.0
 
 
 class Commands:
@@ -31,10 +41,10 @@ class Commands:
         on_pause: Callable[[], None],
     ) -> None:
         self._device = device
-        self._link = link
         self._worker = worker
         self._publisher = publisher
         self._on_pause = on_pause
+        self._outgoing = Replies(link, device.topics.reply, device.problems)
         self._replies: dict[CommandId, asyncio.Task[bytes]] = {}
         self._under_way: set[asyncio.Task[bytes]] = set()
         self._handlers: dict[str, Callable[[Command], Awaitable[object]]] = {
@@ -46,6 +56,15 @@ class Commands:
         self.paused: set[str] = set()
         link.subscribe(device.topics.command, self._received)
 
+    async def close(self) -> None:
+        """Answer what is still under way, and hand the last replies to the broker."""
+        for reply in self._under_way:
+            reply.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await asyncio.gather(*self._under_way, return_exceptions=True)
+                await self._outgoing.flush()
+
     def _received(self, message: Message) -> None:
         # A retained command would run again at every connect.
         if message.retained or not message.payload:
@@ -55,17 +74,16 @@ class Commands:
             document = _parse(message.payload)
             command_id = msgspec.convert(document.get("id"), CommandId)
             reply = self._replies.get(command_id) or self._begin(msgspec.convert(document, Command))
-        except (InputError, msgspec.ValidationError) as error:
-            self._send(encode(Reply(id=command_id, ok=False, error=one_line(error))))
+        except Exception as error:
+            self._outgoing.send(_refusal(command_id, error))
         else:
-            reply.add_done_callback(self._finished)
+            reply.add_done_callback(functools.partial(self._finished, command_id))
 
-    def _finished(self, reply: asyncio.Task[bytes]) -> None:
-        if not reply.cancelled():
-            self._send(reply.result())
-
-    def _send(self, reply: bytes) -> None:
-        self._link.publish(self._device.topics.reply, reply)
+    def _finished(self, command_id: CommandId, reply: asyncio.Task[bytes]) -> None:
+        if reply.cancelled():
+            self._outgoing.send(_refusal(command_id, Failure("the daemon is stopping")))
+        else:
+            self._outgoing.send(reply.result())
 
     def _begin(self, command: Command) -> asyncio.Task[bytes]:
         if len(self._under_way) >= MAX_UNDER_WAY:
@@ -80,15 +98,20 @@ class Commands:
         return reply
 
     async def _carry_out(self, command: Command) -> bytes:
+        seconds = self._device.settings.inference.timeout + SPARE_SECONDS
         try:
             handler = self._handlers.get(command.name.strip().casefold())
             if handler is None:
                 raise InputError(
                     f"name: expected one of {', '.join(self._handlers)}, found {command.name!r}"
                 )
-            return encode(Reply(id=command.id, ok=True, result=await handler(command)))
-        except EdgesightError as error:
-            return encode(Reply(id=command.id, ok=False, error=one_line(error)))
+            async with asyncio.timeout(seconds):
+                return encode(Reply(id=command.id, ok=True, result=await handler(command)))
+        except TimeoutError:
+            late = Failure(f"not done within {seconds:g} s; it may still take effect")
+            return _refusal(command.id, late)
+        except Exception as error:
+            return _refusal(command.id, error)
 
     async def _trigger(self, command: Command) -> object:
         cameras = self._device.settings.cameras
@@ -103,7 +126,9 @@ class Commands:
         camera = self._one_camera(command, allowed)
         if camera not in allowed:
             raise InputError(f"pictures are off: the local config lacks cameras.{camera}.snapshot")
-        jpeg = await self._device.picture(camera, "annotated")
+        jpeg = await self._device.picture(
+            camera, "plain" if command.annotate is False else "annotated"
+        )
         await self._publisher.send_snapshot(camera, jpeg)
         return {"camera": camera, "topic": self._device.topics.snapshot(camera), "size": len(jpeg)}
 
@@ -136,10 +161,21 @@ class Commands:
         return command.camera
 
 
+def _refusal(command_id: CommandId, error: Exception) -> bytes:
+    if not isinstance(error, EdgesightError | msgspec.ValidationError):
+        log.error("a command failed unexpectedly: %r", error)
+    return encode(Reply(id=command_id, ok=False, error=one_line(error)))
+
+
 def _parse(payload: bytes) -> dict[str, object]:
     if len(payload) > MAX_COMMAND_BYTES:
         raise InputError(f"command: expected at most {MAX_COMMAND_BYTES:,} bytes, found more")
     document = parse_document(decode_text(payload, "command"), "command")
     if not isinstance(document, dict):
         raise InputError('command: expected an object such as {"id": "1", "name": "trigger"}')
+    try:
+        "".join(text for text in document.values() if isinstance(text, str)).encode()
+    except UnicodeEncodeError:
+        # No reply could quote it.
+        raise InputError("command: expected Unicode text, found half a surrogate pair") from None
     return document

@@ -166,6 +166,7 @@ class Command(Struct, kw_only=True):
     name: str
     id: CommandId = None
     camera: str | None = None
+    annotate: bool | None = None
 
 
 class Reply(Payload, kw_only=True):
