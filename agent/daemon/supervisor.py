@@ -14,7 +14,7 @@ from msgspec import UNSET
 from agent import __version__
 from agent.config.loading import LocalConfig
 from agent.daemon import control
-from agent.daemon.board import read_board
+from agent.daemon.board import BoardWatch
 from agent.daemon.commands import Commands
 from agent.daemon.extras import run_extras
 from agent.daemon.outbox import Outbox
@@ -35,7 +35,6 @@ from agent.updates.updater import Updater
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
-BOARD_SECONDS = 10.0
 #: At a stop, how long pending messages get to reach the broker before they are stored.
 DELIVER_SECONDS = 5.0
 #: How long a restarted worker must run before its forerunner's end stops being a problem.
@@ -91,7 +90,7 @@ class Supervisor:
                     self._outbox.run(),
                     self._reporter.run(),
                     self._tick(),
-                    self._watch_board(),
+                    BoardWatch().run(self._take_board),
                     self._stop_when_delivered(),
                     run_extras(self, self.link),
                 )
@@ -134,6 +133,7 @@ class Supervisor:
         await self._worker.stop()
         self._end_presence("stopped")
         await self._outbox.close(DELIVER_SECONDS)
+        await self._commands.close()
         self._reporter.publish()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
@@ -154,11 +154,9 @@ class Supervisor:
             self.notifier.status(status_line(self.state()))
             self.notifier.progress()
 
-    async def _watch_board(self) -> None:
-        while True:
-            self._board = await asyncio.to_thread(read_board)
-            self.problems.set("board", ", ".join(self._board.throttled or ()) or None)
-            await asyncio.sleep(BOARD_SECONDS)
+    def _take_board(self, board: Board) -> None:
+        self._board = board
+        self.problems.set("board", ", ".join(board.throttled or ()) or None)
 
     def _connected(self) -> None:
         log.info("connected to %s", broker_name(self.settings.mqtt))

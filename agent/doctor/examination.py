@@ -32,6 +32,7 @@ def examine(config: Path) -> Iterator[Verdict]:
     settings = settings or Settings()
     yield machine.check_clock()
     yield machine.check_disk(settings.state_path, settings.outbox.max_mb)
+    yield machine.check_page_size()
     yield from machine.check_board()
 
 

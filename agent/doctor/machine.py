@@ -1,6 +1,7 @@
-"""Checks of the board itself: clock, disk, temperature and power."""
+"""Checks of the board itself: clock, disk, page size, temperature and power."""
 
 import ctypes
+import mmap
 import os
 import shutil
 import sys
@@ -8,9 +9,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.daemon.board import SYS, UNDER_VOLTAGE, earlier_throttling, read_board
-from agent.doctor.verdicts import Verdict, failed, ok, skipped, warning
+from agent.daemon.board import SYS, UNDER_VOLTAGE, earlier_throttling, firmware_flags, read_board
+from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
 from agent.messages.payloads import timestamp
+from agent.model.edgetpu_host import page_size_problem
 
 FULL_BYTES = 10e6
 DISK_REMEDY = "make room, for example with sudo journalctl --vacuum-size=20M and sudo apt clean"
@@ -53,6 +55,12 @@ def check_disk(state_dir: Path, outbox_mb: float) -> Verdict:
     return ok("disk", detail)
 
 
+def check_page_size(root: Path = Path("/")) -> Verdict:
+    if problem := page_size_problem(root):
+        return failed("page size", *split_remedy(problem, "see docs/edgetpu.md"))
+    return ok("page size", f"{mmap.PAGESIZE // 1024} KiB")
+
+
 def check_board(root: Path = SYS) -> Iterator[Verdict]:
     board, earlier = read_board(root), earlier_throttling(root)
     celsius, cooling = board.temperature_c, "add a heat sink or a fan, or lower max_fps"
@@ -76,3 +84,11 @@ def check_board(root: Path = SYS) -> Iterator[Verdict]:
         yield warning("power", "under-voltage has occurred since the board started", supply)
     else:
         yield ok("power", "no under-voltage")
+
+    if board.throttled is not None and firmware_flags(root) is None:
+        yield warning(
+            "throttling",
+            "vcgencmd get_throttled gives no answer, so only under-voltage is seen",
+            "install raspi-utils, join the group video, and let that group open /dev/vcio "
+            "(docs/service.md)",
+        )

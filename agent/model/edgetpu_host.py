@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import socket
 import struct
@@ -17,6 +18,7 @@ LOCK_VARIABLE = "EDGESIGHT_TPU_LOCK"
 # A stick has the first id until its firmware is loaded, and the second after.
 _USB_IDS = {("1a6e", "089a"), ("18d1", "9302")}
 _PCI_ID = ("0x1ac1", "0x089a")
+_DRIVER_PAGE_BYTES = 4096
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -106,12 +108,17 @@ def attached_devices(root: Path = Path("/")) -> list[TpuDevice]:
 def explain_no_device(device: str, root: Path = Path("/")) -> str:
     """Why libedgetpu found nothing to open. It never says so itself."""
     attached = attached_devices(root)
-    if not attached:
-        cards = root.glob("sys/bus/pci/devices/*")
-        if any(_attributes(card, "vendor", "device") == _PCI_ID for card in cards):
-            return "the PCIe Edge TPU has no /dev/apex_0; install its driver, gasket-dkms"
-        return "no Edge TPU is attached; check its cable and power"
     bus, _, index = device.partition(":")
+    wants_card = bus == "pci" or (not bus and all(each.bus == "pci" for each in attached))
+    if wants_card and (problem := page_size_problem(root)):
+        return problem
+    if wants_card and _has_card(root) and not any(each.bus == "pci" for each in attached):
+        return (
+            "the PCIe Edge TPU has no /dev/apex_0; install its driver, gasket-dkms, built as "
+            "docs/edgetpu.md says"
+        )
+    if not attached:
+        return "no Edge TPU is attached; check its cable and power"
     matching = [each for each in attached if bus in ("", each.bus)]
     if len(matching) <= int(index or 0):
         buses = ", ".join(each.bus for each in attached)
@@ -127,6 +134,20 @@ def explain_no_device(device: str, root: Path = Path("/")) -> str:
         "the Edge TPU is attached but does not open; stop any other program that uses it, "
         "or try a powered hub"
     )
+
+
+def page_size_problem(root: Path = Path("/")) -> str | None:
+    if mmap.PAGESIZE == _DRIVER_PAGE_BYTES or not _has_card(root):
+        return None
+    return (
+        f"the PCIe Edge TPU needs a kernel with 4 KiB pages, found {mmap.PAGESIZE // 1024} KiB; "
+        "add kernel=kernel8.img to /boot/firmware/config.txt on a Pi, and reboot (docs/edgetpu.md)"
+    )
+
+
+def _has_card(root: Path) -> bool:
+    cards = root.glob("sys/bus/pci/devices/*")
+    return any(_attributes(card, "vendor", "device") == _PCI_ID for card in cards)
 
 
 def _attributes(folder: Path, *names: str) -> tuple[str, ...]:
