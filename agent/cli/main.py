@@ -1,6 +1,5 @@
 """The `edgesight` command. Each subcommand is imported only when it runs."""
 
-import difflib
 import importlib
 import os
 import sys
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from agent import __version__
-from agent.support.errors import EdgesightError, one_line
+from agent.support.errors import EdgesightError, nearest, one_line
 from agent.support.logs import start_logging
 from agent.support.redact import redact
 from agent.support.terminal import printable
@@ -34,6 +33,7 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
+            _keep_near_suggestion(error)
             # It quotes a misplaced argument, which may be an address with its password.
             if (message := redact(error.format_message())) != error.format_message():
                 raise click.UsageError(message, error.ctx) from None
@@ -43,9 +43,18 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         # click suggests only among the commands that are loaded already.
-        if args[0] not in COMMANDS and (close := difflib.get_close_matches(args[0], COMMANDS, 1)):
-            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        if args[0] not in COMMANDS and (near := nearest(args[0], COMMANDS)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
         return super().resolve_command(ctx, args)
+
+
+def _keep_near_suggestion(error: click.UsageError) -> None:
+    """click's own suggestions, of options and subcommands, include far names."""
+    if offered := getattr(error, "possibilities", None):
+        typed: str = getattr(error, "option_name", "") or getattr(error, "command_name", "")
+        by_word = {name.lstrip("-"): name for name in offered}
+        near = nearest(typed.lstrip("-"), by_word)
+        vars(error)["possibilities"] = near and [by_word[near]]
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -13,7 +13,7 @@ from agent.config.loading import BUILT_IN_LABELS
 from agent.config.model import FileRef, ModelSettings
 from agent.config.settings import MAX_CAMERAS, MAX_MODELS, Settings
 from agent.config.typed import Fraction, Name, Section, Text, to_typed
-from agent.support.errors import InputError, nearest, one_line
+from agent.support.errors import InputError, one_line, unknown_key
 
 MAX_VERSION = 2**53 - 1
 MAX_DEVICES = 10_000
@@ -105,7 +105,7 @@ def read_overlay(data: Mapping[str, Any]) -> Overlay:
             raise NotAllowed(f"{key}: a push may set only models and cameras")
         if key not in known:
             key = one_line(str(key), 80)
-            raise InputError(f"{key}: unknown key; the nearest is {nearest(key, known)}")
+            raise InputError(f"{key}: {unknown_key(key, known)}")
     header = to_typed({key: data[key] for key in data if key not in SECTIONS}, Header)
     # A section left empty, as in a template, sets nothing.
     content = {key: _text_keys(data[key]) for key in SECTIONS if data.get(key) is not None}

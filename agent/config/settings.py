@@ -13,7 +13,7 @@ from agent.config.mqtt import MqttSettings
 from agent.config.typed import Name, Seconds, Section, Text
 from agent.config.web import HomeAssistantSettings, WebSettings
 from agent.support import paths
-from agent.support.errors import nearest
+from agent.support.errors import suggestion
 
 MAX_CAMERAS = 64
 MAX_MODELS = 64
@@ -89,10 +89,9 @@ class Settings(Section, frozen=True):
     def _check_sharing(self, name: str, camera: CameraSettings) -> None:
         owners = [other for other, settings in self.cameras.items() if settings.shares is None]
         if camera.shares is not None and camera.shares not in owners:
-            hint = f"; the nearest is {nearest(camera.shares, owners)}" if owners else ""
             raise ValueError(
                 f"cameras.{name}.source: expected a camera with a source of its own, "
-                f"found {camera.shares!r}{hint}"
+                f"found {camera.shares!r}{suggestion(camera.shares, owners)}"
             )
 
     def model_of(self, camera: str) -> str | None:

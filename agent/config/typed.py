@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Meta
 
-from agent.support.errors import InputError, nearest, one_line
+from agent.support.errors import InputError, one_line, unknown_key
 from agent.support.redact import redact
 
 Name = Annotated[
@@ -133,9 +133,7 @@ def _section(value: dict[Any, Any], kind: type[msgspec.Struct], key: str) -> msg
     fields, given = _fields(kind), {}
     for name, item in value.items():
         if name not in fields:
-            raise InputError(
-                f"{_join(key, name)}: unknown key; the nearest is {nearest(str(name), fields)}"
-            )
+            raise InputError(f"{_join(key, name)}: {unknown_key(str(name), fields)}")
         if item is not None:
             given[fields[name].name] = to_typed(item, fields[name].type, _join(key, name))
     for name, field in fields.items():

@@ -101,6 +101,8 @@ def indices_of(wanted: Iterable[str], labels: Sequence[str], setting: str) -> fr
         elif indices := exact.get(name) or loose.get(name.casefold()):
             found.update(indices)
         else:
-            hint = f"the nearest is {nearest(name, exact)!r}" if labels else "it has no labels"
+            near = nearest(name, exact)
+            hint = "edgesight inspect --json lists them" if labels else "it has no labels"
+            hint = f"the nearest is {near!r}" if near else hint
             raise InputError(f"{setting}: the model has no class {name!r}; {hint}")
     return frozenset(found)
