@@ -12,8 +12,10 @@ from agent.daemon.web.access import read_token
 from agent.link.client import broker_name, make_client
 from agent.model.catalog import CATALOG
 from agent.model.describe import describe
+from agent.model.label_settings import unmatched_labels
 from agent.model.loading import resolve_bundle
 from agent.model.runtime import resolve_runtime
+from agent.model.spec import ModelSpec
 from agent.support.errors import EdgesightError, InputError
 from agent.support.paths import cache_dir
 from agent.support.redact import redact
@@ -34,29 +36,38 @@ def command(config: Path) -> None:
             read_public_key(Path(key))
         if isinstance(settings.web, WebSettings):
             read_token(settings.web)
-        models = [_describe_model(name, settings) for name in settings.models]
+        specs = {name: spec for name in settings.models if (spec := _read_model(name, settings))}
     except EdgesightError as error:
         raise InputError(f"{config}: {error}") from None
     click.echo(f"{config} is valid: device {settings.device_id} on {broker_name(settings.mqtt)}")
+    models = [_describe_model(name, settings, specs.get(name)) for name in settings.models]
     for line in models or ["no model: the device waits for its first push"]:
         click.echo(f"  {line}")
     for name, camera in settings.cameras.items():
         click.echo(f"  camera {name}: {redact(camera.source)}, model {settings.model_of(name)}")
+    for key, problem in unmatched_labels(settings, specs).items():
+        click.echo(f"  warning: {key}: {printable(problem)}")
     if overrides:
         click.echo(f"  the pushed overlay overrides: {', '.join(overrides)}")
 
 
-def _describe_model(name: str, settings: Settings) -> str:
+def _read_model(name: str, settings: Settings) -> ModelSpec | None:
     model = settings.models[name]
     if model.catalog and model.catalog.casefold() not in CATALOG:
         raise InputError(
             f"models.{name}.catalog: expected one of {', '.join(CATALOG)}, found {model.catalog!r}"
         )
     if not model.path:
-        return f"model {name}: {model.catalog or redact(model.url or '')}, fetched at first use"
+        return None
     try:
-        spec = describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
+        return describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
     except EdgesightError as error:
         raise InputError(f"models.{name}: {error}") from None
+
+
+def _describe_model(name: str, settings: Settings, spec: ModelSpec | None) -> str:
+    model = settings.models[name]
+    if spec is None:
+        return f"model {name}: {model.catalog or redact(model.url or '')}, fetched at first use"
     notes = "".join(f"\n    note: {printable(warning)}" for warning in spec.warnings)
     return f"model {name}: {spec.task}, {len(spec.labels):,} labels{notes}"

@@ -37,6 +37,7 @@ _PATH_KEYS: dict[str, Callable[[str], object]] = {
     "models.*.path": bool,
     "models.*.edgetpu.path": bool,
     "models.*.files.*.path": bool,
+    "models.*.expect.*.path": bool,
     "models.*.labels": lambda value: value and value.casefold() not in BUILT_IN_LABELS,
     "cameras.*.source": names_a_file,
     "cameras.*.save.folder": bool,
@@ -114,4 +115,10 @@ def _anchor(section: Any, key: list[str], is_path: Callable[[str], object], base
         elif isinstance(value, str):
             value = value.strip()
             anchored = base / os.path.expanduser(value)  # noqa: PTH111 - Path's may raise
-            section[name] = str(anchored) if is_path(value) else value
+            listed = first == "labels" and _lists_file(section, value)
+            section[name] = str(anchored) if is_path(value) and not listed else value
+
+
+def _lists_file(model: Any, name: str) -> bool:
+    files = model.get("files")
+    return isinstance(files, dict) and files.get(name) is not None

@@ -36,11 +36,13 @@ def check_runtime(inference: InferenceSettings) -> Verdict:
 def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
     from agent.model.describe import describe
     from agent.model.edgetpu import is_compiled
+    from agent.model.label_settings import unmatched_labels
     from agent.model.loading import resolve_bundle
 
     if not settings.models:
         yield skipped("model", "none yet: the device waits for its first push")
     compiled: list[Path] = []
+    specs = {}
     wanted = False
     with tempfile.TemporaryDirectory() as scratch:
         for name, model in settings.models.items():
@@ -52,7 +54,7 @@ def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
                 continue
             try:
                 bundle = resolve_bundle(model, Path(scratch))
-                spec = describe(bundle, model, settings.inference.runtime)
+                spec = specs[name] = describe(bundle, model, settings.inference.runtime)
                 twin = bundle.edgetpu or bundle.model
                 fits_tpu = is_compiled(twin)
             except EdgesightError as error:
@@ -68,6 +70,8 @@ def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
                 yield ok(check, f"{spec.task}, {len(spec.labels)} labels")
             if fits_tpu and model.accelerator != "cpu":
                 compiled.append(twin)
+        for key, problem in unmatched_labels(settings, specs).items():
+            yield warning(key, problem, "name labels that edgesight inspect MODEL lists")
         yield _check_tpu(settings.inference, next(iter(compiled), None), wanted or bool(compiled))
 
 

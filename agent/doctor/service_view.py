@@ -59,6 +59,7 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
         *settings.updates.trusted_keys,
         *(model.path for model in settings.models.values()),
         *(model.edgetpu.path for model in settings.models.values() if model.edgetpu),
+        *(file.path for model in settings.models.values() for file in model.files.values()),
         *(model.labels for model in settings.models.values() if isinstance(model.labels, str)),
         *(camera.source for camera in settings.cameras.values()),
     ]

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from agent.config.model import MAX_MODEL_BYTES
 from agent.support.errors import Failure, InputError, one_line
-from agent.support.files import sha256_of, write_atomically
+from agent.support.files import read_bounded, sha256_of, write_atomically
 
 MAX_EXPORT_FILES = 20_000
 MAX_EXPORT_DEPTH = 4
@@ -206,7 +207,7 @@ def _unpack(path: Path, cache_dir: Path) -> Path:
                     raise InputError(
                         f"{path}: expected {name!r} stored or deflated; unzip it first"
                     )
-                if not (folder / name).exists():
+                if not _is_sound(folder / name, member.file_size, member.CRC):
                     with archive.open(member) as stream:
                         _keep(folder / name, stream.read(member.file_size + 1))
     except (InputError, Failure):
@@ -215,6 +216,13 @@ def _unpack(path: Path, cache_dir: Path) -> Path:
         raise InputError(f"{path}: expected a readable zip, found: {one_line(error)}") from None
     _forget_others(folder)
     return folder / model.name
+
+
+def _is_sound(file: Path, size: int, crc: int) -> bool:
+    try:
+        return zlib.crc32(read_bounded(file, size)) == crc
+    except InputError:
+        return False
 
 
 def _forget_others(used: Path) -> None:

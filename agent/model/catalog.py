@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.support.errors import Failure, InputError, nearest, one_line
-from agent.support.files import write_atomically
+from agent.support.errors import Failure, InputError, one_line, suggestion
+from agent.support.files import sha256_of, write_atomically
 
 MODEL_FILE = "model.tflite"
 MAX_DOWNLOAD_BYTES = 64 * 1024 * 1024
@@ -44,6 +44,7 @@ class Source:
 class Entry:
     sources: tuple[Source, ...]  # the model last, so that it exists only when all is there
     build: Callable[[Path], bytes] | None = None  # makes the model from the sources in a folder
+    built_sha256: str | None = None  # for a built model that has no checksum stored with it
 
 
 def _coral(name: str, file: str, sha256: str) -> Source:
@@ -91,6 +92,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
         build=_build_resnet18,
+        built_sha256="9413f977c6c3049d4e6f5c2b646a56ea03652d06178ea7be003d9273838ce5de",
     ),
     "ssd": Entry(
         (
@@ -169,24 +171,38 @@ CATALOG: dict[str, Entry] = {
 
 
 def fetch_catalog(name: str, cache_dir: Path, progress: Progress | None = None) -> Path:
-    """A catalogue model's .tflite, with its side files beside it. Only the first call downloads."""
+    """A catalogue model's .tflite, with its side files beside it. Downloads what is not sound."""
     key = name.strip().lower()
     if key not in CATALOG:
         raise InputError(
-            f"expected a catalogue name ({', '.join(CATALOG)}), found {name!r}; "
-            f"the nearest is {nearest(key, CATALOG)}"
+            f"expected a catalogue name ({', '.join(CATALOG)}), found {name!r}"
+            + suggestion(key, CATALOG)
         )
     entry = CATALOG[key]
     # A later release may pin other files under the same name.
     pins = hashlib.sha256("".join(source.sha256 for source in entry.sources).encode()).hexdigest()
     model = cache_dir / "catalog" / f"{key}-{pins[:8]}" / MODEL_FILE
     try:
-        if not model.exists():
+        if not _is_sound(entry, model):
             model.parent.mkdir(parents=True, exist_ok=True)
             _fetch_alone(entry, model, progress)
     except OSError as error:
         raise Failure(f"cannot store the model {key}: {one_line(error)}") from None
     return model
+
+
+def _checksum_file(model: Path) -> Path:
+    return model.parent.with_suffix(".sha256")
+
+
+def _is_sound(entry: Entry, model: Path) -> bool:
+    try:
+        if not entry.build:
+            return all(sha256_of(model.with_name(one.name)) == one.sha256 for one in entry.sources)
+        found = sha256_of(model)
+        return found == entry.built_sha256 or found.encode() == _checksum_file(model).read_bytes()
+    except OSError:
+        return False
 
 
 def _fetch_alone(entry: Entry, model: Path, progress: Progress | None) -> None:
@@ -197,12 +213,13 @@ def _fetch_alone(entry: Entry, model: Path, progress: Progress | None) -> None:
     lock = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if model.exists():
+        if _is_sound(entry, model):
             return
         for source in entry.sources:
             download(source.url, folder / source.name, source.sha256, MAX_DOWNLOAD_BYTES, progress)
         if entry.build:
-            write_atomically(model, entry.build(folder))
+            write_atomically(model, built := entry.build(folder))
+            write_atomically(_checksum_file(model), hashlib.sha256(built).hexdigest().encode())
             for source in entry.sources:
                 (folder / source.name).unlink()
     finally:

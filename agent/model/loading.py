@@ -47,11 +47,20 @@ class Model:
 
     def warm_up(self) -> None:
         """Pay for each interpreter's slow first run before a frame waits on it."""
-        grey = np.full((8, 8, 3), 128, np.uint8)
-        for runner, session in enumerate(self.engine.sessions):
-            with self.engine.locks[runner]:
-                self.preprocessors[runner].write(grey, session.input())
-                self.engine.invoke(runner)
+        self._run_grey(0)
+        threads = self.engine.layout.threads
+        self.engine.fill()
+        sessions = self.engine.sessions
+        self.preprocessors += [Preprocessor(self.spec) for _ in sessions[len(self.preprocessors) :]]
+        # With another thread count, the first interpreter is a new one too.
+        for runner in range(1 if self.engine.layout.threads == threads else 0, len(sessions)):
+            self._run_grey(runner)
+
+    def _run_grey(self, runner: int) -> None:
+        engine, grey = self.engine, np.full((8, 8, 3), 128, np.uint8)
+        with engine.locks[runner]:
+            self.preprocessors[runner].write(grey, engine.sessions[runner].input())
+            engine.invoke(runner)
 
     def __str__(self) -> str:
         layout = self.engine.layout
@@ -95,11 +104,13 @@ def load_model(
     demand: float = 0.0,
     reuse: Model | None = None,
     spare_tpu: bool = False,
+    memory: float | None = None,
 ) -> Model:
     """Load a model on the best accelerator that its settings allow.
 
     `demand` is the most inferences a second that will be asked of it. The interpreters of
     `reuse` are kept if they fit. `spare_tpu` chooses the CPU wherever there is a choice.
+    With `memory`, in bytes, `warm_up` opens only as many interpreters as fit in it.
     """
     bundle = resolve_bundle(settings, cache_dir)
     engine, fallback = reuse.engine if reuse else None, None
@@ -128,7 +139,7 @@ def load_model(
             fallback = f"running on the CPU, not the Edge TPU: {error}"
     spec = describe(bundle, settings, inference.runtime)
     engine = cpu_engine(
-        bundle.model, spec.sha256, spec.input_shape, inference, cache_dir, demand, engine
+        bundle.model, spec.sha256, spec.input_shape, inference, cache_dir, demand, engine, memory
     )
     return Model(spec, engine, fallback)
 

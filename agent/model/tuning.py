@@ -16,7 +16,7 @@ import msgspec
 from agent.model.runtime import resolve_runtime, runtime_version
 from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError, one_line
-from agent.support.files import read_bounded, write_atomically
+from agent.support.files import read_bounded, sha256_of, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +60,7 @@ class Choice(msgspec.Struct):
     rates: dict[str, float] = {}
     failed_at: float | None = None
     format: int = FORMAT
+    checksum: str = ""  # of the cache key, the other fields and the variant's file
 
 
 def usable_cores() -> int:
@@ -90,6 +91,7 @@ def tune(
             if not os.access(entry.parent, os.W_OK):
                 raise PermissionError(f"{entry.parent} is not writable")
             choice = _run_trial(model, runtime, entry)
+            choice.checksum = _checksum(entry, choice)
             write_atomically(entry, msgspec.json.encode(choice))
             _trim(entry)
     except (OSError, ImportError, EdgesightError) as error:
@@ -123,18 +125,24 @@ def _processor() -> list[str]:
     return [platform.machine(), *sorted({line for line in lines if line.startswith(telling)})]
 
 
+def _checksum(entry: Path, choice: Choice) -> str:
+    rewritten = choice.variant != "shipped" and sha256_of(variant_path(entry, choice.variant))
+    parts = (entry.name, msgspec.structs.replace(choice, checksum=""), rewritten)
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
+
+
 def _recall(entry: Path) -> Choice | None:
+    if not entry.exists():
+        return None
     try:
         choice = msgspec.json.decode(read_bounded(entry, MAX_CHOICE_BYTES), type=Choice)
-        rewritten = choice.variant != "shipped"
-        if rewritten and variant_path(entry, choice.variant).stat().st_size != choice.size:
-            return None
-    except (OSError, EdgesightError, msgspec.DecodeError):
+        sound = choice.checksum == _checksum(entry, choice)
+    except (OSError, EdgesightError, msgspec.DecodeError, UnicodeError):
+        sound = False
+    if not sound:
+        log.warning("%s or its tuned model fails its checksum, and is not used", entry)
         return None
     if choice.failed_at is not None and abs(time.time() - choice.failed_at) > RETRY_SECONDS:
-        return None
-    counts = (choice.threads, choice.interpreters, choice.parallel_threads)
-    if not all(1 <= count <= MAX_THREADS for count in counts):
         return None
     with contextlib.suppress(OSError):
         entry.touch()  # so that trimming spares it

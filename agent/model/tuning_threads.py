@@ -10,9 +10,12 @@ from agent.model.runtime import Session
 from agent.model.tuning import MAX_THREADS
 from agent.model.tuning_agreement import probe_picture
 from agent.model.tuning_variants import feed
+from agent.support.child import resident_or_zero
 
 # Each interpreter holds its own packed copy of the weights.
 MAX_COPIED_BYTES = 64 * 1024 * 1024
+# The most memory that further interpreters may take while they are timed.
+MAX_MEASURED_BYTES = 192 * 1024 * 1024
 _WORTH_MORE = 1.07  # the gain that earns another core
 _SPELL_SECONDS = 0.12
 _ROUNDS = 3
@@ -52,7 +55,13 @@ def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> 
     counts = sorted({1, 2, cores})
     layouts = [(1, threads) for threads in counts]
     layouts += [(n, cores // n) for n in counts if 1 < n <= most_interpreters(size, cores)]
-    invoke = 1 / _rate([_session(model, runtime, 1)], 0)
+    before = resident_or_zero(os.getpid())
+    sessions = [_session(model, runtime, 1)]
+    invoke = 1 / _rate(sessions, 0)
+    each = resident_or_zero(os.getpid()) - before
+    del sessions
+    if each * (max(layouts)[0] - 1) > MAX_MEASURED_BYTES:
+        return usual_threading(size, cores, "several interpreters take much memory")
     if time.monotonic() + 2 * invoke * len(layouts) > deadline:
         return usual_threading(size, cores, "the model is too slow")
 

@@ -54,3 +54,11 @@ def describe_exit(status: int) -> str:
 
 def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def resident_or_zero(pid: int) -> int:
+    """0 for a process that has ended, and where the system does not say."""
+    try:
+        return resident_bytes(pid)
+    except OSError:
+        return 0

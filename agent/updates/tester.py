@@ -14,7 +14,7 @@ import msgspec
 from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings, Settings
 from agent.messages.updates import Code
-from agent.support.child import child_environment, describe_exit, python_command, resident_bytes
+from agent.support.child import child_environment, describe_exit, python_command, resident_or_zero
 from agent.support.errors import one_line
 from agent.updates.machine import Setback
 
@@ -48,7 +48,7 @@ async def try_model(name: str, model: ModelSettings, settings: Settings) -> None
 
 async def _run(request: Request, settings: Settings) -> Verdict:
     policy = settings.updates
-    limit = policy.test_memory_mb * 2**20 if policy.test_memory_mb else _default_memory_limit()
+    limit = policy.test_memory_mb * 2**20 if policy.test_memory_mb else default_memory_limit()
     deadline = time.monotonic() + policy.test_timeout
     process = await asyncio.create_subprocess_exec(
         *python_command(TRIAL_MODULE),
@@ -65,7 +65,7 @@ async def _run(request: Request, settings: Settings) -> Verdict:
                     Code.TIMED_OUT,
                     f"the test took over {policy.test_timeout:g} s (updates.test_timeout)",
                 )
-            if _resident(process.pid) > limit:
+            if resident_or_zero(process.pid) > limit:
                 return Verdict(
                     Code.OUT_OF_MEMORY,
                     f"the test took over {limit / 2**20:.0f} MB of memory (updates.test_memory_mb)",
@@ -83,14 +83,7 @@ async def _run(request: Request, settings: Settings) -> Verdict:
         return Verdict(Code.CRASHED, f"the test {describe_exit(await process.wait())}")
 
 
-def _resident(pid: int) -> int:
-    try:
-        return resident_bytes(pid)
-    except OSError:
-        return 0
-
-
-def _default_memory_limit() -> float:
+def default_memory_limit() -> float:
     with contextlib.suppress(OSError):
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
             return int(found[1]) * 1024 * SHARE_OF_FREE_MEMORY

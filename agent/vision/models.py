@@ -2,19 +2,27 @@
 
 import dataclasses
 import logging
+import os
 import time
+from pathlib import Path
 
 import cv2
 
+from agent.config.model import ModelSettings
 from agent.config.settings import Settings
 from agent.messages.payloads import ModelState
 from agent.messages.worker import Configure, Heartbeat
+from agent.model.label_settings import HOME_ASSISTANT, unmatched_labels
 from agent.model.loading import Model, load_model
 from agent.model.proof import check_expectations
 from agent.model.runtime import runtime_version
 from agent.support import paths
+from agent.support.child import resident_or_zero
 from agent.support.errors import EdgesightError, Failure, one_line
+from agent.support.files import sha256_of
 from agent.updates.effective import needs_test
+from agent.updates.store import Store
+from agent.updates.tester import default_memory_limit
 from agent.vision.probation import Probation
 from agent.vision.slot import Slot
 from agent.vision.sources.opening import is_live
@@ -37,6 +45,9 @@ class ModelPool:
         self._newcomer: Slot | None = None
         self._timeout = 0.0
         self._versions = {"opencv": cv2.__version__}
+        self._bytes_without_models = resident_or_zero(os.getpid())
+        self._settings = Settings()
+        self._unmatched: dict[str, str] = {}
 
     def prepare(self, plan: Configure) -> dict[str, Slot]:
         """Slots for `plan`, while the present ones run on. A strict plan's failure is raised."""
@@ -50,6 +61,7 @@ class ModelPool:
                 raise Failure(f"models.{name}: {slot.problem}")
             if name in plan.on_probation:
                 slot.probation = self._probation(slot, before, changed)
+        self._settings = plan.settings
         return slots
 
     def retry(self, plan: Configure) -> dict[str, Slot]:
@@ -67,10 +79,21 @@ class ModelPool:
 
     def adopt(self, slots: dict[str, Slot]) -> None:
         self._slots = slots
+        specs = {name: slot.model.spec for name, slot in slots.items() if slot.model}
+        before, self._unmatched = self._unmatched, unmatched_labels(self._settings, specs)
+        if (text := self._unmatched.get(HOME_ASSISTANT)) and text != before.get(HOME_ASSISTANT):
+            log.warning("%s: %s", HOME_ASSISTANT, text)
+
+    def _memory_for_a_model(self, settings: Settings) -> float:
+        """What its test may take, which also counts a process with no model in it."""
+        if megabytes := settings.updates.test_memory_mb:
+            return megabytes * 2**20 - self._bytes_without_models
+        return default_memory_limit()
 
     def _load(self, slot: Slot, before: Slot | None, plan: Configure) -> Slot:
         running = before.model if before else None
         try:
+            _check_pushed_files(slot.settings, Store(plan.settings.state_path).folder)
             slot.model = load_model(
                 slot.settings,
                 plan.settings.inference,
@@ -78,6 +101,7 @@ class ModelPool:
                 demand=_demand(plan.settings, slot.name),
                 reuse=running,
                 spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
+                memory=self._memory_for_a_model(plan.settings),
             )
             new_engine = not running or slot.model.engine is not running.engine
             if new_engine or (
@@ -123,6 +147,9 @@ class ModelPool:
 
     def report(self, heartbeat: Heartbeat, now: float) -> None:
         heartbeat.versions = self._versions
+        heartbeat.problems |= self._unmatched
+        # One list may serve devices with different models, and no result is lost by it.
+        heartbeat.problems.pop(HOME_ASSISTANT, None)
         for name, slot in self._slots.items():
             heartbeat.models[name] = _state(slot, now)
             fault = slot.fault[1] if slot.fault and now - slot.fault[0] < FAULT_SECONDS else None
@@ -140,6 +167,14 @@ class ModelPool:
             return f"lost the Edge TPU: {engine.tpu_fault}"
         limit = max(self._timeout, HUNG_FACTOR * engine.usual_ms / 1000)
         return f"gave no answer for {limit:.0f} s" if engine.busy_for(now) > limit else None
+
+
+def _check_pushed_files(model: ModelSettings, store: Path) -> None:
+    """They were sound when they arrived, but the card may have worn since."""
+    for file in filter(None, (model, model.edgetpu, *model.files.values())):
+        path = Path(file.path or "")
+        if file.sha256 and path.is_relative_to(store) and sha256_of(path) != file.sha256.lower():
+            raise Failure(f"the stored {path.name} is damaged: expected SHA-256 {file.sha256}")
 
 
 def _demand(settings: Settings, model: str) -> float:

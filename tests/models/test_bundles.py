@@ -6,6 +6,8 @@ from agent.model import bundle
 from agent.model.bundle import KEPT_EXPORTS, MAX_SIDE_FILE_BYTES, locate
 from agent.support.errors import InputError
 from agent.support.files import write_atomically
+from tests.harness.damage import zero_middle
+from tests.harness.models import colour_classifier
 from tests.models.exports import giving, load
 
 
@@ -83,3 +85,14 @@ def test_a_downloaded_side_file_is_read_by_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr("agent.support.download.download", download)
     files = {"labels.json": {"url": "http://127.0.0.1/names", "sha256": "ab" * 32}}
     assert load(giving(tmp_path, [[0, 1]]), files=files).spec.labels == ("cat", "dog")
+
+
+@pytest.mark.parametrize("name", ["model.tflite", "model_edgetpu.tflite", "labels.txt"])
+def test_a_damaged_file_of_a_zip_is_unpacked_again(tmp_path, name):
+    model = colour_classifier(tmp_path / "model.tflite", size=20_000).read_bytes()
+    files = {"model.tflite": model, "model_edgetpu.tflite": model, "labels.txt": b"a\nb\nc\n"}
+    export = zipped(tmp_path / "export.zip", files)
+    unpacked = locate(export, tmp_path / "cache").model.with_name(name)
+    zero_middle(unpacked)
+    locate(export, tmp_path / "cache")
+    assert unpacked.read_bytes() == files[name]

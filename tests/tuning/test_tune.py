@@ -18,6 +18,7 @@ from agent.tflite.rewrite.int8 import to_int8
 from agent.tflite.writer import write_graph
 from tests.tflite.running import run
 from tests.tuning.graphs import classifier
+from tests.updates.models import padded
 
 SMALL = write_graph(classifier())
 
@@ -98,6 +99,31 @@ def test_a_damaged_cache_is_made_again(model, tmp_path, trials, suffix):
     next((tmp_path / "tuning").glob(f"*.{suffix}")).write_bytes(b"{")
     assert tune(model, "a", "auto", tmp_path).path.read_bytes() == b"rewritten"
     assert len(trials) == 2
+
+
+def test_no_flipped_bit_in_the_cache_changes_the_choice(model, tmp_path, trials, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    sound = tune(model, "a", "auto", tmp_path)
+    for path in list(tmp_path.glob("tuning/*")):
+        content = path.read_bytes()
+        for at in range(len(content)):
+            flipped = content[at] ^ (1, 2, 128)[at % 3]
+            path.write_bytes(content[:at] + bytes([flipped]) + content[at + 1 :])
+            assert tune(model, "a", "auto", tmp_path) == sound
+            assert sound.path.read_bytes() == b"rewritten"
+
+
+def test_another_models_choice_is_not_taken(model, tmp_path, trials):
+    for sha256 in "ab":
+        tune(model, sha256, "auto", tmp_path)
+    trials[1].write_bytes(trials[0].read_bytes())
+    tune(model, "b", "auto", tmp_path)
+    assert len(trials) == 3
+
+
+def test_large_interpreters_are_not_timed_side_by_side(monkeypatch):
+    monkeypatch.setattr(tuning_threads, "MAX_MEASURED_BYTES", 2**20)
+    assert "memory" in choose_threading(padded(2000), "auto", 2, 30).note
 
 
 def test_the_cache_forgets_what_was_used_longest_ago(model, tmp_path, trials, monkeypatch):

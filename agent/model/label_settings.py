@@ -1,0 +1,53 @@
+"""Checks the labels that cameras and Home Assistant ask for against those the models report."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from agent.config.settings import Settings
+from agent.model.spec import ModelSpec
+from agent.support.errors import nearest
+
+HOME_ASSISTANT = "homeassistant.labels"
+MAX_NAMED = 3
+
+
+def unmatched_labels(settings: Settings, specs: Mapping[str, ModelSpec]) -> dict[str, str]:
+    """What is wrong, by the setting's key. Only models that are in `specs` are judged."""
+    asked: dict[str, tuple[Sequence[str], list[str]]] = {}
+    for name, camera in settings.cameras.items():
+        for key, rules in (("snapshot", camera.snapshot), ("save", camera.save)):
+            if not isinstance(rules, bool) and rules.labels and (model := settings.model_of(name)):
+                asked[f"cameras.{name}.{key}.labels"] = rules.labels, [model]
+    if not isinstance(settings.homeassistant, bool) and settings.homeassistant.labels:
+        used = filter(None, dict.fromkeys(map(settings.model_of, settings.cameras)))
+        asked[HOME_ASSISTANT] = settings.homeassistant.labels, list(used)
+    return {
+        key: problem
+        for key, (wanted, models) in asked.items()
+        if models and all(model in specs for model in models)
+        if (problem := _never_reported(wanted, {model: specs[model] for model in models}))
+    }
+
+
+def _never_reported(wanted: Iterable[str], specs: Mapping[str, ModelSpec]) -> str | None:
+    reported = {label for spec in specs.values() for label in spec.reportable_labels}
+    folded = {label.casefold() for label in reported}
+    # With no list of classes, results are labelled with any index.
+    by_index = any(not spec.labels for spec in specs.values())
+    missing = [
+        name
+        for name in map(str.strip, wanted)
+        if name.casefold() not in folded and not (by_index and name.isdecimal())
+    ]
+    if not missing:
+        return None
+    known = {label.casefold() for spec in specs.values() for label in spec.labels}
+
+    def explained(name: str) -> str:
+        if name.casefold() in known:
+            return f"{name!r} (left out by classes or ignore)"
+        near = nearest(name, reported)
+        return f"{name!r} (the nearest is {near!r})" if near else repr(name)
+
+    named = ", ".join(map(explained, missing[:MAX_NAMED]))
+    more = f" and {len(missing) - MAX_NAMED} more" if len(missing) > MAX_NAMED else ""
+    return f"model {' or '.join(specs)} never reports {named}{more}"
