@@ -1,0 +1,64 @@
+"""Runs seeded updates under random faults, and prints the seed of each that breaks a promise."""
+
+import argparse
+import gc
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from agent.messages.payloads import Board
+from tests.torture import system
+from tests.torture.case import World, prepare
+from tests.torture.sabotage import SAFEGUARDS, replace_in_product
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make torture ARGS=", description=__doc__)
+    parser.add_argument("--cases", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--seed", type=int, help="replay one case, and print each step")
+    parser.add_argument("--most-failures", type=int, default=20, help="stop after this many")
+    parser.add_argument("--without", choices=SAFEGUARDS, help="take a safeguard out")
+    options = parser.parse_args()
+    replay = options.seed is not None
+    seeds = [options.seed] if replay else range(options.first, options.first + options.cases)
+    without = f" --without {options.without}" if options.without else ""
+    totals, faults, states = Counter(), Counter(), Counter()
+
+    with tempfile.TemporaryDirectory(prefix="torture-", dir="/dev/shm") as folder:
+        configs = prepare(Path(folder))
+        system.install()
+        replace_in_product("read_board", Board)
+        if options.without:
+            SAFEGUARDS[options.without]()
+        gc.freeze()
+        for seed in seeds:
+            world = World(seed, configs)
+            findings = world.run()
+            totals.update(cases=1, pushes=len(world.operators.pushes), failed=bool(findings))
+            faults.update(world.struck)
+            states.update(filter(None, world.witness.states_seen))
+            if replay:
+                print("\n".join(world.story).replace(folder, ""))
+            if findings:
+                print(f"seed {seed}: {findings[0].replace(folder, '')}")
+                print(f"  replay: make torture ARGS='--seed {seed}{without}'", flush=True)
+            if totals["failed"] >= options.most_failures:
+                break
+    print(f"faults: {_listed(faults)}\ncases that reached: {_listed(states)}")
+    print(f"{_listed(totals)}, in {time.process_time():.0f} s of CPU")
+    return bool(totals["failed"])
+
+
+def _listed(counts):
+    return ", ".join(f"{count:d} {name}" for name, count in sorted(counts.items()))
+
+
+if __name__ == "__main__":
+    # The order of a set of strings must be the same in a replay.
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
+    sys.exit(main())
