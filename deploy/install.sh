@@ -39,6 +39,15 @@ installed() {
     "$PREFIX/venv/bin/python" -P -m agent "$@"
 }
 
+# pip picks the runtime by the kernel's machine, and 32-bit Pi OS runs a 64-bit kernel on a Pi 4 or 5.
+pip_install() {
+    "$release/bin/python" -P -c '
+import platform, runpy, sys
+if sys.maxsize < 2**32:
+    platform.machine = lambda: "armv7l"
+runpy.run_module("pip", run_name="__main__", alter_sys=True)' install "$@"
+}
+
 package=$(dirname "$(dirname "$(readlink -f "$0")")")
 python='' uninstall='' purge=''
 unset extras
@@ -92,6 +101,19 @@ extras=${extras-$(remembered extras.txt)}
     fail "expected Python 3.11 or newer, found $("$python" -V 2>&1); name another with --python" 2
 "$python" -c 'import ensurepip' 2>/dev/null ||
     fail "Python cannot make a virtual environment; run: sudo apt install python3-venv" 2
+narrow=$("$python" -c '
+import platform, sys
+if sys.maxsize < 2**32:
+    print(platform.machine(), ".".join(platform.python_version_tuple()[:2]))')
+case $narrow in
+    '' | 'aarch64 3.11' | armv[78]l' 3.11') ;;
+    aarch64* | armv[78]l*)
+        # A runtime that the user brings may well fit.
+        echo "$extras" | grep -qi 'tflite.runtime' ||
+            fail "a 32-bit system has a runtime only for Python 3.11, found ${narrow#* }; install the 64-bit system, or name a Python 3.11 with --python" 2
+        ;;
+    *) fail "expected a 64-bit Python, or a 32-bit one on ARMv7 or later; found a 32-bit one on ${narrow% *}, which has no runtime" 2 ;;
+esac
 [ ! -e "$PREFIX/venv" ] || [ -L "$PREFIX/venv" ] ||
     fail "$PREFIX/venv was not made by this script; move it away, or run its own: edgesight service install" 2
 
@@ -107,9 +129,11 @@ echo "Installing into $release; this can take a few minutes." >&2
 "$python" -m venv "$release"
 echo "$python" >"$release/python.txt"
 echo "$extras" >"$release/extras.txt"
-"$release/bin/python" -m pip install --quiet --no-cache-dir --disable-pip-version-check \
-    --prefer-binary --requirement "$release/extras.txt" "$package" ||
-    fail "pip could not install edgesight; the service is as it was"
+# Without a wheel, a 32-bit board would compile numpy and OpenCV for hours.
+pip_install --quiet --no-cache-dir --disable-pip-version-check --prefer-binary \
+    ${narrow:+--only-binary numpy,opencv-python-headless} \
+    --requirement "$release/extras.txt" "$package" ||
+    fail "pip could not install edgesight; the service is as it was${narrow:+. This Python is 32-bit, so numpy and OpenCV must come from piwheels (docs/service.md); the 64-bit system needs no such step}"
 "$release/bin/python" -P -c '
 import cv2
 from agent.model.runtime import interpreter_module
