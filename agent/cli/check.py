@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from agent.cli.options import config_option
+from agent.config.camera import CameraSettings
 from agent.config.loading import load_config
 from agent.config.settings import Settings
 from agent.config.web import WebSettings
@@ -22,6 +23,7 @@ from agent.support.redact import redact
 from agent.support.terminal import printable
 from agent.updates.effective import effective_settings
 from agent.updates.signature import read_public_key
+from agent.vision.sources.address import parse_address
 
 
 @click.command("check")
@@ -30,7 +32,9 @@ def command(config: Path) -> None:
     """Validate a config and the files that it names. It opens no camera and no connection."""
     settings, overrides = effective_settings(load_config(config))
     try:
-        make_client(settings.mqtt, "check")
+        for broker in settings.mqtt.brokers:
+            make_client(broker, "check")
+        sources = {name: _describe_source(name, each) for name, each in settings.cameras.items()}
         resolve_runtime(settings.inference.runtime)
         for key in settings.updates.trusted_keys:
             read_public_key(Path(key))
@@ -39,16 +43,25 @@ def command(config: Path) -> None:
         specs = {name: spec for name in settings.models if (spec := _read_model(name, settings))}
     except EdgesightError as error:
         raise InputError(f"{config}: {error}") from None
-    click.echo(f"{config} is valid: device {settings.device_id} on {broker_name(settings.mqtt)}")
+    brokers = ", ".join(map(broker_name, settings.mqtt.brokers))
+    click.echo(f"{config} is valid: device {settings.device_id} on {brokers}")
     models = [_describe_model(name, settings, specs.get(name)) for name in settings.models]
     for line in models or ["no model: the device waits for its first push"]:
         click.echo(f"  {line}")
-    for name, camera in settings.cameras.items():
-        click.echo(f"  camera {name}: {redact(camera.source)}, model {settings.model_of(name)}")
+    for name, source in sources.items():
+        click.echo(f"  camera {name}: {source}, model {settings.model_of(name)}")
     for key, problem in unmatched_labels(settings, specs).items():
         click.echo(f"  warning: {key}: {printable(problem)}")
     if overrides:
         click.echo(f"  the pushed overlay overrides: {', '.join(overrides)}")
+
+
+def _describe_source(name: str, camera: CameraSettings) -> str:
+    """A stream's path is left out, as it may be all that guards the stream."""
+    try:
+        return parse_address(camera.source).name if camera.scheme else redact(camera.source)
+    except InputError as error:
+        raise InputError(f"cameras.{name}.source: {error}") from None
 
 
 def _read_model(name: str, settings: Settings) -> ModelSpec | None:

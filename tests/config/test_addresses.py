@@ -141,3 +141,14 @@ def test_tools_take_several_brokers(arguments, hosts):
     with CliRunner().isolation(env={"EDGESIGHT_BROKER": "mqtt://u:my secret@a, mqtt://b"}):
         settings = tool.main(arguments, standalone_mode=False)
     assert [broker.address.hostname for broker in settings.brokers] == hosts
+
+
+def test_check_names_every_broker_and_no_secret(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        "mqtt:\n  url:\n  - mqtt://porch:P@ssw0rd#1@127.0.0.1:1884\n  - wss://b/secret?key=secret\n"
+        "cameras: {front: {source: 'rtsps://admin:12 secret@cam:7441/secret'}}"
+    )
+    output = CliRunner().invoke(edgesight, ["check", "-c", str(config)]).output
+    assert "on mqtt://127.0.0.1:1884, wss://b:443\n" in output
+    assert "camera front: rtsps://cam:7441," in output
