@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import os
 import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -17,9 +18,13 @@ import msgspec
 from agent.daemon.device import Device
 from agent.messages.payloads import State
 from agent.support.errors import EdgesightError, Failure, one_line
+from agent.support.problems import Problems
 
 MAX_REQUEST_BYTES = 1024
 ANSWER_SECONDS = 150.0
+RETRY_SECONDS = 1.0
+
+_Answer = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
 class _Request(msgspec.Struct):
@@ -34,13 +39,17 @@ class _Response(msgspec.Struct):
 
 
 @contextlib.contextmanager
-def _opened(state_dir: Path) -> Iterator[tuple[int, str]]:
-    """The folder's descriptor, and the socket's path through it: a socket's path must be short."""
+def _opened(state_dir: Path) -> Iterator[int]:
     folder = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield folder, f"/proc/self/fd/{folder}/control.sock"
+        yield folder
     finally:
         os.close(folder)
+
+
+def _socket_in(folder: int) -> Path:
+    """By way of the folder's descriptor, as a socket's path must be short."""
+    return Path(f"/proc/self/fd/{folder}/control.sock")
 
 
 @contextlib.asynccontextmanager
@@ -56,23 +65,79 @@ async def serving(
             writer.write(msgspec.msgpack.encode(response))
             await writer.drain()
 
-    with contextlib.ExitStack() as stack:
+    claim = _Claim(state_dir, answer, device.problems)
+    with contextlib.closing(claim):
+        await claim.renew()
+        keeper = asyncio.create_task(claim.keep())
         try:
-            state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-            folder, address = stack.enter_context(_opened(state_dir))
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            server = await asyncio.start_unix_server(answer, address, limit=MAX_REQUEST_BYTES)
-            stack.callback(Path(address).unlink, missing_ok=True)
-            stack.callback(server.close)
-            Path(address).chmod(0o660)
+            yield
+        finally:
+            keeper.cancel()
+
+
+class _Claim:
+    """The lock on the state folder and the socket in it, each taken again when it is lacking."""
+
+    def __init__(self, state_dir: Path, answer: _Answer, problems: Problems) -> None:
+        self._state_dir = state_dir
+        self._answer = answer
+        self._problems = problems
+        self._folder: int | None = None
+        self._server: asyncio.Server | None = None
+
+    async def renew(self) -> None:
+        """Raises Failure if another daemon has the folder."""
+        try:
+            await self._listen(self._lock())
         except BlockingIOError:
             raise Failure(
-                f"{state_dir} is in use by another edgesight; stop it, or set another state_dir"
+                f"{self._state_dir} is in use by another edgesight; "
+                "stop it, or set another state_dir"
             ) from None
         except OSError as error:
             # A card that has turned read-only must not stop live results.
-            device.problems.set("state_dir", f"cannot use {state_dir}: {error.strerror}")
-        yield
+            self._problems.set("state_dir", f"cannot use {self._state_dir}: {error.strerror}")
+        else:
+            self._problems.set("state_dir", None)
+
+    async def keep(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            try:
+                await self.renew()
+            except Failure as error:
+                self._problems.set("state_dir", str(error))
+
+    def close(self) -> None:
+        if self._folder is None:
+            return
+        if self._server:
+            self._server.close()
+            with contextlib.suppress(OSError):
+                _socket_in(self._folder).unlink()
+        os.close(self._folder)
+        self._folder = self._server = None
+
+    def _lock(self) -> int:
+        self._state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+        if self._folder is None or not os.path.samestat(
+            os.fstat(self._folder), self._state_dir.stat()
+        ):
+            self.close()
+            self._folder = os.open(self._state_dir, os.O_RDONLY | os.O_DIRECTORY)
+        fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return self._folder
+
+    async def _listen(self, folder: int) -> None:
+        address = _socket_in(folder)
+        if self._server and not address.is_socket():
+            self._server.close()
+            self._server = None
+        if not self._server:
+            self._server = await asyncio.start_unix_server(
+                self._answer, address, limit=MAX_REQUEST_BYTES
+            )
+            address.chmod(0o660)
 
 
 async def _respond(line: bytes, device: Device, reset: Callable[[], Awaitable[None]]) -> _Response:
@@ -89,9 +154,9 @@ async def _respond(line: bytes, device: Device, reset: Callable[[], Awaitable[No
 
 def _ask(state_dir: Path, request: _Request) -> _Response | None:
     try:
-        with _opened(state_dir) as (_, address), socket.socket(socket.AF_UNIX) as daemon:
+        with _opened(state_dir) as folder, socket.socket(socket.AF_UNIX) as daemon:
             daemon.settimeout(ANSWER_SECONDS if request.name == "reset" else 20)
-            daemon.connect(address)
+            daemon.connect(str(_socket_in(folder)))
             daemon.sendall(msgspec.json.encode(request) + b"\n")
             with daemon.makefile("rb") as stream:
                 response = msgspec.msgpack.decode(stream.read(), type=_Response)
@@ -120,4 +185,23 @@ def ask_picture(state_dir: Path, camera: str) -> bytes | None:
 
 def ask_reset(state_dir: Path) -> bool:
     """Have the daemon forget its overlay. False when no daemon runs there."""
-    return _ask(state_dir, _Request("reset")) is not None
+    # A daemon that lacks its socket makes one as soon as the folder allows.
+    for _ in range(4):
+        if _ask(state_dir, _Request("reset")):
+            return True
+        if not _claimed(state_dir):
+            return False
+        time.sleep(RETRY_SECONDS)
+    raise Failure(
+        f"the daemon in {state_dir} cannot be reached, so nothing was reset; "
+        "make that folder writable for it, or stop it first"
+    )
+
+
+def _claimed(state_dir: Path) -> bool:
+    try:
+        with _opened(state_dir) as folder:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

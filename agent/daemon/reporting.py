@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from agent.config.settings import Settings
 from agent.link.link import Link
 from agent.messages.payloads import State, encode
 
@@ -41,6 +42,15 @@ class StateReporter:
             self.publish()
 
 
+def lack_of_model(settings: Settings) -> str | None:
+    """The problem of cameras that nothing looks at."""
+    idle = [name for name in settings.cameras if settings.model_of(name) is None]
+    if not idle:
+        return None
+    which = f"cameras {', '.join(idle)} give" if idle[1:] else f"camera {idle[0]} gives"
+    return f"{which} no results; push a model, or name one in the config"
+
+
 def status_line(state: State) -> str:
     """For `systemctl status`."""
     if state.problems:
@@ -56,6 +66,6 @@ def status_line(state: State) -> str:
     ]
     return (
         f"ok: {', '.join(cameras) or 'no camera'}; "
-        f"{', '.join(models) or 'waiting for a model to be pushed'}; "
+        f"{', '.join(models) or 'no model'}; "
         f"config version {state.config_version}"
     )

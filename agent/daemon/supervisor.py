@@ -19,7 +19,7 @@ from agent.daemon.commands import Commands
 from agent.daemon.extras import run_extras
 from agent.daemon.outbox import Outbox
 from agent.daemon.publisher import Publisher
-from agent.daemon.reporting import StateReporter, status_line
+from agent.daemon.reporting import StateReporter, lack_of_model, status_line
 from agent.daemon.systemd import Notifier
 from agent.daemon.worker_host import Report, Worker, WorkerHost
 from agent.link.client import broker_name
@@ -169,6 +169,7 @@ class Supervisor:
     def _adopt(self, plan: Plan) -> None:
         self.settings, self.config_version = plan.settings, plan.config_version
         self._publisher.set_cameras(plan.settings.cameras)
+        self.problems.set("no model", lack_of_model(plan.settings))
         self._changed()
 
     def _changed(self) -> None:

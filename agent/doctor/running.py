@@ -35,6 +35,9 @@ def check_state(state: State) -> Iterator[Verdict]:
             yield warning(check, camera.state, "ask again in a minute")
         else:
             yield ok(check, f"{camera.state}, {camera.fps:.1f} inferences a second")
+    # A new device is set up rightly, and only waits for its first push.
+    if problem := problems.pop("no model", None):
+        yield warning("model", *split_remedy(problem, "push a model"))
     for subject, problem in problems.items():
         if subject not in _COVERED:
             remedy = broker_remedy(problem) if subject == "broker" else _REMEDIES.get(subject)

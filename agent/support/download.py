@@ -2,12 +2,15 @@
 
 import http.client
 import os
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from agent import __version__
+from agent.support.backoff import Backoff, after_waste
 from agent.support.errors import Failure, one_line
 from agent.support.files import sha256_of, sync_folder
 from agent.support.redact import redact
@@ -18,23 +21,65 @@ _BLOCK = 1 << 16
 Progress = Callable[[int, int | None], None]
 
 
-class TooLarge(Failure):
+class Wasted(Failure):
+    """Bytes were fetched and thrown away, as they may well be at each further attempt."""
+
+
+class WrongHash(Wasted):
+    """The file arrived whole, but is another."""
+
+
+class TooLarge(Wasted):
     """The server offers more than the caller allows."""
+
+
+class _Rest(NamedTuple):
+    cause: str
+    until: float
+    waits: Backoff
+
+
+#: By address and hash. A new process starts afresh, so a command always tries.
+_rests: dict[tuple[str, str], _Rest] = {}
 
 
 def download(
     url: str, target: Path, sha256: str, limit: int, progress: Progress | None = None
 ) -> None:
-    """Fetch `url` into `target`, continuing `target`.part. `progress` may raise to cancel."""
-    if target.exists():
-        return
-    partial = target.with_name(f"{target.name}.part")
+    """`download_now`, safe to call again and again: after waste it fails at once for a while."""
+    rest = _rests.get((url, sha256))
+    if rest and time.monotonic() < rest.until and not target.exists():
+        raise Wasted(rest.cause)
     try:
+        download_now(url, target, sha256, limit, progress)
+    except Wasted as error:
+        waits = rest.waits if rest else after_waste()
+        cause = f"{error}; retries are now up to 12 hours apart, so restart to try at once"
+        _rests[url, sha256] = _Rest(cause, time.monotonic() + waits.next(), waits)
+        raise
+    _rests.pop((url, sha256), None)
+
+
+def download_now(
+    url: str, target: Path, sha256: str, limit: int, progress: Progress | None = None
+) -> None:
+    """Fetch `url` into `target`, continuing `target`.part. `progress` may raise to cancel."""
+    partial = target.with_name(f"{target.name}.part")
+    began_again = False
+    try:
+        if target.exists():
+            if sha256_of(target) == sha256:
+                return
+            target.unlink()
         target.parent.mkdir(parents=True, exist_ok=True)
-        _append_rest(url, partial, limit, progress)
+        held = partial.stat().st_size if partial.exists() else 0
+        if response := _ask_for_rest(url, held):
+            with response:
+                began_again = held > 0 and response.status != http.HTTPStatus.PARTIAL_CONTENT
+                _append(url, response, partial, 0 if began_again else held, limit, progress)
         if (found := sha256_of(partial)) != sha256:
             partial.unlink()
-            raise Failure(f"{redact(url)}: expected SHA-256 {sha256}, found {found}")
+            raise WrongHash(f"{redact(url)}: expected SHA-256 {sha256}, found {found}")
         partial.replace(target)
         sync_folder(target.parent)
     except TooLarge:
@@ -42,7 +87,8 @@ def download(
         raise
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = error.reason if type(error) is urllib.error.URLError else error
-        raise Failure(redact(f"cannot download {url}: {one_line(cause)}")) from None
+        kind = Wasted if began_again else Failure
+        raise kind(redact(f"cannot download {url}: {one_line(cause)}")) from None
 
 
 def _web_opener() -> urllib.request.OpenerDirector:
@@ -61,24 +107,33 @@ def _web_opener() -> urllib.request.OpenerDirector:
     return opener
 
 
-def _append_rest(url: str, partial: Path, limit: int, progress: Progress | None) -> None:
-    held = partial.stat().st_size if partial.exists() else 0
+def _ask_for_rest(url: str, held: int) -> http.client.HTTPResponse | None:
+    """None when the server has no more than is held."""
     headers = {"User-Agent": f"edgesight/{__version__}"}
     if held:
         headers["Range"] = f"bytes={held}-"
     try:
-        response = _web_opener().open(
+        response: http.client.HTTPResponse = _web_opener().open(
             urllib.request.Request(url, headers=headers), timeout=TIMEOUT_SECONDS
         )
     except urllib.error.HTTPError as error:
         error.close()
         if held and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return
+            return None
         raise
-    if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-        held = 0
+    return response
+
+
+def _append(
+    url: str,
+    response: http.client.HTTPResponse,
+    partial: Path,
+    held: int,
+    limit: int,
+    progress: Progress | None,
+) -> None:
     total = None if response.length is None else held + response.length
-    with response, partial.open("ab" if held else "wb") as file:
+    with partial.open("ab" if held else "wb") as file:
         while block := response.read1(_BLOCK):
             held += len(block)
             if max(held, total or 0) > limit:

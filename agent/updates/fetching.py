@@ -10,7 +10,7 @@ from agent.config.model import FileRef
 from agent.config.overlay import Overlay
 from agent.link.link import Link
 from agent.messages.updates import Code
-from agent.support.backoff import Backoff
+from agent.support.backoff import Backoff, after_waste
 from agent.support.errors import Failure, one_line
 from agent.support.threads import abandonable, in_thread
 from agent.updates.chunks import ChunkFetch
@@ -24,6 +24,10 @@ LONGEST_RETRY_SECONDS = 300.0
 RESERVE_BYTES = 2**20
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+
+
+class _Waste(Setback):
+    """A server that cannot resume was cut off again."""
 
 
 class Fetcher:
@@ -45,9 +49,11 @@ class Fetcher:
                 f"found {total:,}",
             )
         backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        waste_backoff = after_waste()
         delay = random.uniform(0, overlay.header.spread)
         held: set[str] = set()
         while True:
+            waits = backoff
             try:
                 for sha256 in files:
                     while sha256 not in held and not await in_thread(self._store.holds, sha256):
@@ -65,7 +71,9 @@ class Fetcher:
                 if setback.code is Code.TOO_LARGE:
                     raise
                 self._reporter.waiting(setback)
-            await asyncio.sleep(backoff.next())
+                if setback.code is Code.HASH_MISMATCH or isinstance(setback, _Waste):
+                    waits = waste_backoff
+            await asyncio.sleep(waits.next())
 
     async def _fetch_file(
         self, sha256: str, files: dict[str, FileRef], held: set[str], limit: int
@@ -111,25 +119,23 @@ class Fetcher:
             loop.call_soon_threadsafe(report, received, size)
 
         def work() -> None:
-            from agent.support.download import TooLarge, download
+            from agent.support.download import TooLarge, Wasted, WrongHash, download_now
 
             try:
                 with turn:
-                    download(url, self._store.file(sha256), sha256, limit, step)
+                    download_now(url, self._store.file(sha256), sha256, limit, step)
             except TooLarge as error:
                 raise Setback(Code.TOO_LARGE, str(error)) from None
+            except WrongHash as error:
+                reason = f"{error}; mend the file or the hash, and push again"
+                raise Setback(Code.HASH_MISMATCH, reason) from None
             except Failure as error:
-                raise Setback(_code_of(error.__context__), str(error)) from None
+                on_disk = getattr(error.__context__, "errno", None) in _DISK_ERRORS
+                kind = _Waste if isinstance(error, Wasted) else Setback
+                raise kind(Code.DISK if on_disk else Code.NETWORK, str(error)) from None
 
         try:
             await abandonable(work)
             del self._downloading[sha256]
         finally:
             abandoned.set()
-
-
-def _code_of(cause: BaseException | None) -> Code:
-    """A download that failed with no error beneath it had arrived whole, with the wrong hash."""
-    if cause is None:
-        return Code.HASH_MISMATCH
-    return Code.DISK if getattr(cause, "errno", None) in _DISK_ERRORS else Code.NETWORK

@@ -24,6 +24,8 @@ class Ledger:
         self.store = Store(local.settings.state_path.absolute())
         self.record = machine.EMPTY
         self.good = Plan(local.settings, 0, [])
+        #: False while the stored record can be neither read nor set aside.
+        self.opened = False
         self._stored = self.record
         self._problems = problems
         self._overlays: dict[str, Overlay] = {}
@@ -35,11 +37,17 @@ class Ledger:
     def open(self) -> None:
         try:
             self._stored = self.store.load()
+            self._problems.set("updates", None)
         except InputError as error:
-            aside = self.store.set_aside().name
+            try:
+                aside = self.store.set_aside().name
+            except OSError:
+                self._problems.set("updates", f"pushes wait until the store can be read: {error}")
+                return
             self._problems.set(
                 "updates", f"the store is unreadable and was set aside as {aside}: {error}"
             )
+        self.opened = True
         self.record = machine.started(self._stored)
         self.adopt(self.local, *self.last_good(self.local))
 

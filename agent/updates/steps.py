@@ -53,16 +53,23 @@ class Steps:
         while not ledger.saved:
             await ledger.note(ledger.record)
             await asyncio.sleep(backoff.next())
-        if ledger.record.active:
-            # What cannot be mended here is in `state` already, and the next push tries again.
-            with contextlib.suppress(InputError, OSError, Setback):
-                await self._mend(await in_thread(ledger.overlay, ledger.record.active))
+        # What cannot be mended here is in `state` already, and the next push tries again.
+        with contextlib.suppress(InputError, Setback):
+            while ledger.record.active:
+                with contextlib.suppress(OSError):
+                    await self._mend(ledger.record.active)
+                    return
+                await asyncio.sleep(backoff.next())
 
-    async def _mend(self, overlay: Overlay) -> None:
-        """Fetch again what a worn card has lost of the active overlay."""
-        if not all([await in_thread(self._ledger.store.holds, file) for file in overlay.files()]):
+    async def _mend(self, active: Push) -> None:
+        """Fetch again what a worn card has lost of the active overlay, and return to it."""
+        ledger = self._ledger
+        overlay = await in_thread(ledger.overlay, active)
+        if not all([await in_thread(ledger.store.holds, file) for file in overlay.files()]):
             await self._run_last_good()
-            await self._download(overlay, self._ledger.good)
+            await self._download(overlay, ledger.good)
+        if ledger.good.config_version != active.version:
+            await in_thread(ledger.store.lay_out, overlay)
             await self._run_last_good()
 
     async def _run_last_good(self) -> None:

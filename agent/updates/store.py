@@ -43,10 +43,7 @@ class Store:
 
     def set_aside(self) -> Path:
         """Move an unreadable record out of the way. The files stay, for the next push to use."""
-        aside = self.record_path.with_suffix(".unreadable")
-        with contextlib.suppress(OSError):
-            self.record_path.replace(aside)
-        return aside
+        return self.record_path.replace(self.record_path.with_suffix(".unreadable"))
 
     def save(self, record: Record) -> None:
         with self._writing:

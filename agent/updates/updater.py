@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 #: In a flood on `config/set` the oldest messages are dropped: the newest is the desired state.
 MAX_WAITING_MESSAGES = 16
+REOPEN_SECONDS = 2.0
 
 
 class Updater:
@@ -56,6 +57,7 @@ class Updater:
         self._turn = asyncio.Lock()
         self._job: asyncio.Task[None] | None = None
         self._closed = False
+        self._troubled: set[str] = set()
 
     def start(self) -> Plan:
         """The last good settings, from the store. An interrupted push resumes in `run`."""
@@ -68,6 +70,11 @@ class Updater:
     async def run(self) -> None:
         self._link.subscribe(self._topics.config_set, self._arrived)
         try:
+            while not self._ledger.opened:
+                await asyncio.sleep(REOPEN_SECONDS)
+                async with self._turn:
+                    await self._halt()
+                    self._ledger.open()
             self._resume()
             while True:
                 await self._mail.wait()
@@ -89,6 +96,12 @@ class Updater:
 
     def heartbeat(self, heartbeat: Heartbeat) -> None:
         self._stage.heartbeat(heartbeat)
+        if self._job and self._job.done() and not self._turn.locked():
+            # A model's new problem may be a stored file that has rotted, which the steps mend.
+            troubled = {name for name in heartbeat.models if f"model {name}" in heartbeat.problems}
+            if troubled - self._troubled:
+                self._resume()
+            self._troubled = troubled
 
     def worker_failed(self, reason: str, blame_model: bool) -> None:
         self._stage.worker_failed(reason, blame_model)

@@ -68,7 +68,10 @@ class Site:
         for name in names:
             self.heard.wait_last(f"edgesight/{name}/status", b"online")
             self.heard.wait(f"edgesight/{name}/config/status")
-            self.heard.wait(f"edgesight/{name}/state", lambda state: state["health"] == "ok")
+            self.heard.wait(
+                f"edgesight/{name}/state",
+                lambda state: all("no model" in line for line in state["problems"]),
+            )
 
     def model(self, name, *size, **script):
         return ("--no-check", "--model", pretend_model(self.folder / name, *size, **script))

@@ -32,14 +32,14 @@ def test_filters_and_forgetting(site):
     for filters, expected in {
         "--group Birds": ["a", "b"],
         "--group birds --status online": ["b"],
-        "--health degraded": ["sick"],
+        "--health degraded": ["a", "c", "sick"],
         "--version 1": ["b"],
         "--device c": ["c"],
     }.items():
         assert names(site.fleet("--json", *filters.split())) == expected
     table = site.fleet().output.splitlines()
     sha256 = hashlib.sha256((site.folder / "model").read_bytes()).hexdigest()
-    assert table[1].endswith("version 1 pending")
+    assert "version 1 pending; no model" in table[1]
     assert table[2].split() == ["b", "online", "ok", "birds", "1", f"default:{sha256[:8]}", "cpu"]
 
     assert "is online" in site.fleet("forget", "b").error

@@ -1,0 +1,218 @@
+"""A state folder that comes back, a download that never fits, and a camera with no model."""
+
+import asyncio
+import contextlib
+import errno
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from agent.config.loading import load_config
+from agent.daemon import control, outbox
+from agent.daemon.supervisor import Supervisor
+from agent.messages.updates import PushState
+from agent.support import download as downloads
+from agent.support.backoff import after_waste
+from agent.support.errors import Failure
+from agent.updates import machine, steps, updater
+from agent.updates.store import Store
+from tests.harness.simulated import PretendWorker, pretend_test
+from tests.harness.waiting import until
+from tests.updates.operator import Operator, id_of, reference, sha256
+from tests.updates.test_waits import web  # noqa: F401
+
+MODEL, DAY = b"a model", 86_400
+
+
+@pytest.fixture
+def device(tmp_path, make_broker, monkeypatch):
+    """Runs a supervisor in this process. Its `operator` pushes to it."""
+    monkeypatch.setattr(control, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(outbox, "DISK_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(updater, "REOPEN_SECONDS", 0.02)
+    monkeypatch.setattr(steps, "FIRST_RETRY_SECONDS", 0.02)
+    broker = make_broker().start()
+    config = {
+        "device": {"id": "porch"},
+        "state_dir": "state",
+        "mqtt": {"url": broker.url},
+        "updates": {"allow_unsigned": True, "probation": 0},
+        "cameras": {"front": {"source": 0}},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+
+    @contextlib.asynccontextmanager
+    async def running():
+        local = load_config(tmp_path / "config.yaml")
+        supervisor = Supervisor(local, worker=PretendWorker(), tester=pretend_test)
+        task = asyncio.create_task(supervisor.run())
+        await until(lambda: supervisor.link.connected)
+        try:
+            yield supervisor
+        finally:
+            supervisor.stop()
+            await task
+
+    running.operator = Operator(tmp_path, broker.subscriber("edgesight/porch/#"))
+    return running
+
+
+def store_overlay(state_dir):
+    text = json.dumps({"version": 7, "models": {"default": reference(MODEL)}})
+    push = machine.Push(id=id_of(text.encode()), version=7, envelope=text, state=PushState.ACTIVE)
+    store = Store(state_dir)
+    store.save(machine.Record(format=1, highest_version=7, active=push, latest=push))
+    store.free_bytes()
+    store.file(sha256(MODEL)).write_bytes(MODEL)
+    return store
+
+
+@contextlib.contextmanager
+def refusing(*calls):
+    """Root writes anywhere, so the calls themselves fail."""
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in calls:
+            patch.setattr(owner, name, refuse)
+        yield patch
+
+
+def healthy(supervisor, version):
+    return until(lambda: (supervisor.state().health, supervisor.config_version) == ("ok", version))
+
+
+@pytest.mark.parametrize("unreadable", [False, True])
+def test_a_state_folder_that_becomes_usable_is_taken_up(tmp_path, device, unreadable):
+    state_dir = tmp_path / "state"
+    store_overlay(state_dir)
+    calls = [(asyncio, "start_unix_server"), (os, "link"), (Path, "replace")]
+    calls += [(Path, "exists")] * unreadable
+
+    async def scenario():
+        with refusing(*calls) as patch:
+            async with device() as supervisor:
+                assert "state_dir: cannot use" in str(supervisor.state().problems)
+                patch.undo()
+                await healthy(supervisor, 7)
+                assert await asyncio.to_thread(control.ask_reset, state_dir)
+                assert supervisor.config_version == 0
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("remove", [lambda state: (state / "control.sock").unlink(), shutil.rmtree])
+def test_a_socket_that_is_deleted_comes_back(tmp_path, device, remove):
+    async def scenario():
+        async with device():
+            remove(tmp_path / "state")
+            await until((tmp_path / "state/control.sock").exists)
+            assert await asyncio.to_thread(control.ask_reset, tmp_path / "state")
+
+    asyncio.run(scenario())
+
+
+def test_reset_does_not_pass_over_a_daemon_that_it_cannot_reach(tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "RETRY_SECONDS", 0.01)
+    folder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    with pytest.raises(Failure, match="cannot be reached"):
+        control.ask_reset(tmp_path)
+    os.close(folder)
+    assert not control.ask_reset(tmp_path)
+
+
+def test_a_file_that_rots_under_a_running_device_is_fetched_again(tmp_path, device):
+    file = store_overlay(tmp_path / "state").file(sha256(MODEL))
+    device.operator.upload(MODEL)
+
+    async def scenario():
+        async with device() as supervisor:
+            await until(lambda: supervisor._updater._job.done())
+            file.write_bytes(b"rotten")
+            heartbeat = supervisor._worker._heartbeat(0)
+            heartbeat.problems = {"model default": "it is damaged"}
+            supervisor.worker_said(heartbeat)
+            await until(lambda: file.exists() and file.read_bytes() == MODEL)
+            await healthy(supervisor, 7)
+
+    asyncio.run(scenario())
+
+
+def test_a_camera_without_a_model_is_a_problem(device):
+    async def scenario():
+        async with device() as supervisor:
+            assert "no model: camera front gives no results" in supervisor.state().problems[0]
+            device.operator.upload(MODEL)
+            device.operator.send(device.operator.document(models={"default": reference(MODEL)}))
+            await healthy(supervisor, 1)
+            device.operator.send(device.operator.document(models={"default": None}))
+            await until(lambda: supervisor.config_version == 2)
+            assert supervisor.state().health == "degraded"
+
+    asyncio.run(scenario())
+
+
+def test_even_the_shortest_waits_allow_ten_wasted_downloads_a_day(monkeypatch):
+    monkeypatch.setattr("random.uniform", min)
+    waits = after_waste()
+    starts = itertools.accumulate((waits.next() for _ in range(50)), initial=0)
+    assert sum(start < DAY for start in starts) == 10
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [(200, b"another", None), (200, MODEL * 99, None), (200, MODEL[:3], len(MODEL))],
+    ids=["another hash", "too large", "cut and never resumed"],
+)
+def test_a_day_of_retries_wastes_few_downloads(tmp_path, web, monkeypatch, answer):  # noqa: F811
+    web.answers, url, target = [answer] * 3000, f"{web.url}&{tmp_path.name}", tmp_path / "model"
+    clock = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    for clock[0] in range(0, DAY, 120):
+        with pytest.raises(Failure, match=r"expected|closed after"):
+            downloads.download(url, target, sha256(MODEL), 100)
+    assert 5 <= len(web.ranges) <= 11
+    web.answers, clock[0] = [(200, MODEL, None)], 2 * DAY
+    downloads.download(url, target, sha256(MODEL), 100)
+    assert target.read_bytes() == MODEL
+
+
+def test_a_download_that_has_rotted_is_fetched_again(tmp_path, web):  # noqa: F811
+    web.answers, target = [(200, MODEL, None)], tmp_path / "model"
+    target.write_bytes(b"rotten")
+    for _ in range(2):
+        downloads.download(web.url, target, sha256(MODEL), 100)
+    assert target.read_bytes() == MODEL
+
+
+def test_a_push_waits_long_after_waste_and_a_new_push_does_not(device, web, monkeypatch):  # noqa: F811
+    waits, sleep = [], asyncio.sleep
+
+    async def hurried(seconds):
+        if asyncio.current_task().get_coro().__qualname__ == "Steps.run" and seconds:
+            waits.append(seconds)
+            seconds = 0 if len(waits) < 7 else seconds
+        await sleep(seconds)
+
+    monkeypatch.setattr(asyncio, "sleep", hurried)
+    web.answers = [(200, b"another", None)] * 7 + [(200, MODEL, None)]
+    models = {"default": {"url": web.url, "sha256": sha256(MODEL)}}
+
+    async def scenario():
+        async with device() as supervisor:
+            device.operator.send(device.operator.document(models=models))
+            await until(lambda: len(waits) == 7)
+            assert waits[0] <= 1 and waits[-1] >= 6 * 3600
+            device.operator.send(device.operator.document(models=models))
+            await healthy(supervisor, 2)
+
+    asyncio.run(scenario())
