@@ -8,16 +8,20 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from agent.config.model import ModelSettings
 from agent.model.catalog import CATALOG, GITHUB, fetch_catalog
 from agent.model.catalog_resnet import read_safetensors, resnet_graph
+from agent.model.loading import resolve_bundle
 from agent.support.errors import Failure, InputError
 from agent.tflite.archive import read_archive
 from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
+from tests.harness.damage import zero_middle
 from tests.tflite.running import each_runtime, noise, run
 from tests.tflite.test_builder import patches
 
@@ -163,3 +167,35 @@ def test_resnet18_is_built_from_a_hugging_face_mirror(mirror, tmp_path, monkeypa
     assert read_archive(model.read_bytes()) == {"labels.txt": b"tabby\ndog\nhen\n"}
     metadata = read_metadata(read_graph(model.read_bytes()))
     assert metadata.inputs[0].normalization.mean == pytest.approx((123.675, 116.28, 103.53))
+    sound = model.read_bytes()
+    assert fetch_catalog("resnet18", tmp_path) == model and len(mirror.requests) == 2
+    for damaged in (model, *tmp_path.glob("catalog/*.sha256")):
+        zero_middle(damaged)
+        assert fetch_catalog("resnet18", tmp_path).read_bytes() == sound
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "model_edgetpu.tflite", "model.tflite"])
+@pytest.mark.parametrize("damage", [zero_middle, Path.unlink])
+def test_a_damaged_download_alone_is_fetched_again(github, tmp_path, name, damage):
+    file = fetch_catalog("mobilenet-small", tmp_path).with_name(name)
+    sound = file.read_bytes()
+    damage(file)
+    fetch_catalog("mobilenet-small", tmp_path)
+    assert file.read_bytes() == sound and len(github.requests) == 4
+
+
+def test_a_damaged_download_is_not_used_while_its_host_is_away(github, tmp_path):
+    zero_middle(fetch_catalog("ssd", tmp_path))
+    github.files.clear()
+    with pytest.raises(Failure, match="404"):
+        fetch_catalog("ssd", tmp_path)
+
+
+def test_a_damaged_file_from_a_url_is_fetched_again(mirror, tmp_path):
+    mirror.files["m"] = lambda: b"a model"
+    url = f"http://127.0.0.1:{mirror.server_port}/m"
+    settings = ModelSettings(url=url, sha256=hashlib.sha256(b"a model").hexdigest())
+    zero_middle(resolve_bundle(settings, tmp_path).model)
+    for _ in range(2):
+        assert resolve_bundle(settings, tmp_path).model.read_bytes() == b"a model"
+    assert len(mirror.requests) == 2
