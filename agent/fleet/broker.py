@@ -209,6 +209,7 @@ class Broker:
             await asyncio.gather(*itertools.starmap(self._retain_one, batch))
 
     async def _retain_one(self, topic: str, payload: bytes) -> None:
+        what = f"the broker would not take {len(payload):,} bytes on {topic}"
         for _ in range(MAX_SEND_ATTEMPTS):
             await self.connected()
             sent: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
@@ -219,10 +220,11 @@ class Broker:
             if outcome is Outcome.REFUSED:
                 raise not_kept(topic)
             if outcome is Outcome.TOO_LARGE:
-                break
+                raise NotTaken(f"{what}: that is over its packet limit")
             await asyncio.sleep(QUIET_SECONDS)
         raise NotTaken(
-            f"the broker would not take {len(payload):,} bytes on {topic}; check its packet limit"
+            f"{what}; the cause may be its packet limit, its limits on retained messages, its "
+            "access rules or the network"
         )
 
 
