@@ -213,6 +213,7 @@ class WorkerHost:
             settings=plan.settings,
             config_version=plan.config_version,
             on_probation=plan.on_probation,
+            reading=plan.reading,
             strict=strict,
             boot=self._listener.boot,
             started=self._listener.started,

@@ -23,6 +23,8 @@ class Plan(Struct, frozen=True):
     config_version: int
     #: These models bypass the motion gate and are compared with their forerunners.
     on_probation: list[str]
+    #: Counts the reloads of the local file, as each has the models' files read again.
+    reading: int = 0
 
 
 class Origin(Struct, frozen=True, order=True):
@@ -50,6 +52,7 @@ class Configure(Struct, tag=True, kw_only=True):
     settings: Settings
     config_version: int
     on_probation: list[str]
+    reading: int = 0
     #: Keep the old settings if a model cannot be loaded.
     strict: bool
     boot: str

@@ -1,5 +1,6 @@
 """From a model's files and settings to its ModelSpec."""
 
+import dataclasses
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,20 +75,34 @@ def describe_file(
             graph, metadata, file.archive, bundle.side_files, settings, tensor, picture, outputs
         )
         evidence.labels = find_labels(evidence)
-        return _specify(file, evidence, recognise(evidence), batch)
+        return with_filters(_specify(file, evidence, recognise(evidence), batch), settings)
     except InputError as error:
         named = str(error).startswith(str(file.path.parent))
         raise InputError(str(error) if named else f"{file.path}: {error}") from None
+
+
+def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
+    """The same model under other `threshold`, `top_k`, `iou`, `classes` and `ignore`."""
+    plain = spec.unfiltered or spec
+    only = indices_of(settings.classes, plain.labels, "classes") if settings.classes else None
+    ignored = indices_of(settings.ignore, plain.labels, "ignore") | plain.ignored
+    if plain.task == "segmentation" and only is None and all(map(is_background, plain.labels[:1])):
+        ignored |= {0}
+    return dataclasses.replace(
+        plain,
+        threshold=given(settings.threshold) or plain.threshold,
+        top_k=given(settings.top_k) or plain.top_k,
+        iou=given(settings.iou) or plain.iou,
+        only=only,
+        ignored=ignored,
+        unfiltered=plain,
+    )
 
 
 def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) -> ModelSpec:
     settings, task = evidence.settings, reading.task
     feeding = settle_feeding(evidence, reading)
     names = settle_labels(evidence, reading)
-    only = indices_of(settings.classes, names.value, "classes") if settings.classes else None
-    ignored = indices_of(settings.ignore, names.value, "ignore") | reading.hidden
-    if task == "segmentation" and only is None and all(map(is_background, names.value[:1])):
-        ignored |= {0}
     activation: Value[str] = given(settings.activation) or reading.activation
     for key, value in (("decoder", reading.decoder), ("activation", activation)):
         if value.origin is Origin.GUESS and (key, task) != ("activation", "segmentation"):
@@ -116,13 +131,11 @@ def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) 
         details={**reading.details, **_calibration(evidence)},
         names=names,
         activation=activation,
-        threshold=given(settings.threshold) or _threshold(evidence, reading),
-        top_k=given(settings.top_k) or Value(_TOP_K.get(task), Origin.DEFAULT, f"for {task}"),
-        iou=given(settings.iou)
-        or reading.iou
-        or Value(None, Origin.DEFAULT, "no suppression is needed"),
-        only=only,
-        ignored=ignored,
+        threshold=_threshold(evidence, reading),
+        top_k=Value(_TOP_K.get(task), Origin.DEFAULT, f"for {task}"),
+        iou=reading.iou or Value(None, Origin.DEFAULT, "no suppression is needed"),
+        only=None,
+        ignored=reading.hidden,
         warnings=tuple(evidence.warnings),
     )
 

@@ -1,5 +1,6 @@
 """From a model's settings to a model that is ready for frames."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from agent.config.settings import InferenceSettings
 from agent.model.bundle import Bundle, locate
 from agent.model.decoders.registry import make_decoder
 from agent.model.decoders.result import Decoded
-from agent.model.describe import describe
+from agent.model.describe import describe, with_filters
 from agent.model.edgetpu import TpuUnavailable, is_compiled, open_tpu
 from agent.model.engine import Engine, cpu_engine, tpu_engine
 from agent.model.preprocess import Preprocessor
@@ -142,6 +143,35 @@ def load_model(
         bundle.model, spec.sha256, spec.input_shape, inference, cache_dir, demand, engine, memory
     )
     return Model(spec, engine, fallback)
+
+
+def keep_model(
+    running: Model,
+    settings: ModelSettings,
+    inference: InferenceSettings,
+    cache_dir: Path,
+    *,
+    demand: float,
+    memory: float,
+) -> Model:
+    """A running model under new filters and demand, whatever has become of its files."""
+    spec, engine = with_filters(running.spec, settings), running.engine
+    if running.accelerator == "cpu":
+        # Interpreters that suit the demand better can only come from the very same file.
+        with contextlib.suppress(EdgesightError, OSError):
+            file = resolve_bundle(settings, cache_dir).model
+            if sha256_of(file) == spec.sha256:
+                engine = cpu_engine(
+                    file,
+                    spec.sha256,
+                    spec.input_shape,
+                    inference,
+                    cache_dir,
+                    demand,
+                    engine,
+                    memory,
+                )
+    return Model(spec, engine)
 
 
 def _on_tpu(

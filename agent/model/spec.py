@@ -99,6 +99,7 @@ class ModelSpec:
     only: frozenset[int] | None  # the classes to report, when not all
     ignored: frozenset[int]
     warnings: tuple[str, ...]
+    unfiltered: "ModelSpec | None" = None  # as it is without the settings that filter its answers
 
     @property
     def labels(self) -> tuple[str, ...]:

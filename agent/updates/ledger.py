@@ -64,7 +64,7 @@ class Ledger:
 
     def last_good(self, local: LocalConfig) -> tuple[Plan, str | None]:
         """The active overlay over a local file; or the file alone, with the reason. Blocks."""
-        alone = Plan(local.settings, 0, [])
+        alone = Plan(local.settings, 0, [], self.good.reading)
         if not (active := self.record.active):
             return alone, None
         try:
@@ -74,7 +74,7 @@ class Ledger:
             self.store.lay_out(self.overlay(active))
         except (InputError, OSError) as error:
             return alone, unusable(active, one_line(error))
-        return Plan(settings, active.version, []), None
+        return Plan(settings, active.version, [], self.good.reading), None
 
     def adopt(self, local: LocalConfig, good: Plan, problem: str | None) -> None:
         self.local, self.good = local, good

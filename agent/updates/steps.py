@@ -119,7 +119,7 @@ class Steps:
             code = Code.NOT_ALLOWED if isinstance(error, NotAllowed) else Code.INVALID
             raise Setback(code, str(error)) from None
         unproven = models_on_probation(self._ledger.good.settings, settings)
-        return overlay, Plan(settings, push.version, unproven)
+        return overlay, Plan(settings, push.version, unproven, self._ledger.good.reading)
 
     async def _commit(self, record: Record) -> None:
         backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agent.config.loading import LocalConfig
 from agent.link.link import Link, Message
 from agent.messages.topics import Topics
@@ -112,6 +114,7 @@ class Updater:
             raise InputError(f"updates.trusted_keys: {errors[0]}")
         async with self._turn, self._halted():
             good, problem = await in_thread(self._ledger.last_good, local)
+            good = replace(good, reading=good.reading + 1)
             await self._stage.switch(good)
             self._ledger.adopt(local, good, problem)
         self._note_keys([])

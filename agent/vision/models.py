@@ -13,7 +13,7 @@ from agent.config.settings import Settings
 from agent.messages.payloads import ModelState
 from agent.messages.worker import Configure, Heartbeat
 from agent.model.label_settings import HOME_ASSISTANT, unmatched_labels
-from agent.model.loading import Model, load_model
+from agent.model.loading import Model, keep_model, load_model
 from agent.model.proof import check_expectations
 from agent.model.runtime import runtime_version
 from agent.support import paths
@@ -56,7 +56,7 @@ class ModelPool:
         for name, settings in plan.settings.models.items():
             before = self._slots.get(name)
             changed = before is None or before.settings != settings
-            slot = slots[name] = self._load(Slot(name, settings), before, plan)
+            slot = slots[name] = self._load(Slot(name, settings, plan.reading), before, plan)
             if slot.model is None and changed and plan.strict:
                 raise Failure(f"models.{name}: {slot.problem}")
             if name in plan.on_probation:
@@ -93,16 +93,7 @@ class ModelPool:
     def _load(self, slot: Slot, before: Slot | None, plan: Configure) -> Slot:
         running = before.model if before else None
         try:
-            _check_pushed_files(slot.settings, Store(plan.settings.state_path).folder)
-            slot.model = load_model(
-                slot.settings,
-                plan.settings.inference,
-                paths.cache_dir(),
-                demand=_demand(plan.settings, slot.name),
-                reuse=running,
-                spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
-                memory=self._memory_for_a_model(plan.settings),
-            )
+            slot.model = self._model_for(slot, before, plan)
             new_engine = not running or slot.model.engine is not running.engine
             if new_engine or (
                 plan.strict and before and needs_test(before.settings, slot.settings)
@@ -119,6 +110,24 @@ class ModelPool:
         if before and running and slot.model and slot.model.engine is running.engine:
             slot.meter = before.meter
         return slot
+
+    def _model_for(self, slot: Slot, before: Slot | None, plan: Configure) -> Model:
+        settings, inference, cache_dir = slot.settings, plan.settings.inference, paths.cache_dir()
+        demand, memory = _demand(plan.settings, slot.name), self._memory_for_a_model(plan.settings)
+        running = before.model if before else None
+        # Its files may have been overwritten, and only a reload asks for what no test has seen.
+        if before and running and _unaffected(before, slot):
+            return keep_model(running, settings, inference, cache_dir, demand=demand, memory=memory)
+        _check_pushed_files(settings, Store(plan.settings.state_path).folder)
+        return load_model(
+            settings,
+            inference,
+            cache_dir,
+            demand=demand,
+            reuse=running,
+            spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
+            memory=memory,
+        )
 
     def _first_run(self, slot: Slot, model: Model, prove: bool) -> None:
         self._newcomer = slot
@@ -167,6 +176,11 @@ class ModelPool:
             return f"lost the Edge TPU: {engine.tpu_fault}"
         limit = max(self._timeout, HUNG_FACTOR * engine.usual_ms / 1000)
         return f"gave no answer for {limit:.0f} s" if engine.busy_for(now) > limit else None
+
+
+def _unaffected(before: Slot, slot: Slot) -> bool:
+    same = before.reading == slot.reading and not needs_test(before.settings, slot.settings)
+    return same and not before.problem
 
 
 def _check_pushed_files(model: ModelSettings, store: Path) -> None:

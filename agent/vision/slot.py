@@ -13,6 +13,8 @@ from agent.vision.probation import Probation
 class Slot:
     name: str
     settings: ModelSettings
+    #: The reading of the local file under which it was loaded.
+    reading: int = 0
     model: Model | None = None
     #: Why there is no model, or why it is on the CPU although it has a compiled twin.
     problem: str | None = None

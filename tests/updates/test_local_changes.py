@@ -13,7 +13,7 @@ from agent.updates.signature import SecretKey
 from tests.harness.marks import slow
 from tests.harness.programs import edgesight
 from tests.updates import models
-from tests.updates.operator import id_of
+from tests.updates.operator import id_of, sha256
 
 LOCAL, PUSHED = models.right("local"), models.right("pushed")
 
@@ -98,3 +98,19 @@ def test_reset(make_site, running):
     site.stores_only()
     site.version = 0
     assert site.reaches(again := site.push(), "active")["active_id"] == id_of(again)
+
+
+def test_only_sighup_takes_up_an_overwritten_model(make_site):
+    site, other = make_site(), models.wrong()
+    site.start()
+    (site.folder / "local.tflite").write_bytes(other)
+    site.reaches(site.push(cameras={"front": {"max_fps": 20}}), "active")
+    assert site.result(lambda r: r["config_version"] == 1)["model"]["sha256"] == sha256(LOCAL)
+    site.reaches(site.push(models={"default": {"top_k": 1, "ignore": ["blue"]}}), "active")
+    assert [found["label"] for found in site.runs(LOCAL, 2)["results"]] == ["red"]
+    (site.folder / "local.tflite").unlink()
+    site.reaches(site.push(models={"default": {"threshold": 0.01}}), "active")
+    assert len(site.runs(LOCAL, 3)["results"]) == 3
+    (site.folder / "local.tflite").write_bytes(other)
+    hang_up(site)
+    site.runs(other, 3)
