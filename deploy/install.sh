@@ -77,6 +77,7 @@ while [ "$left" -gt 0 ]; do
         --uninstall) uninstall=yes ;;
         --purge) purge=yes ;;
         -h | --help) usage; exit ;;
+        *://* | *@*) fail "expected --broker before an address, found none; see --help" 2 ;;
         *) fail "$option: unknown option; see --help" 2 ;;
     esac
 done

@@ -1,5 +1,6 @@
 """HTTP(S) downloads that are bounded, resumed and checked by hash."""
 
+import base64
 import http.client
 import os
 import time
@@ -13,6 +14,7 @@ from agent import __version__
 from agent.support.backoff import Backoff, after_waste
 from agent.support.errors import Failure, one_line
 from agent.support.files import sha256_of, sync_folder
+from agent.support.logins import split_login
 from agent.support.redact import redact
 
 TIMEOUT_SECONDS = 60
@@ -107,6 +109,17 @@ def _web_opener() -> urllib.request.OpenerDirector:
     return opener
 
 
+def _request(url: str, headers: dict[str, str]) -> urllib.request.Request:
+    """urllib would take a login for part of the host, and quote it in its errors."""
+    scheme, _, rest = url.partition("://")
+    login, rest = split_login(rest)
+    request = urllib.request.Request(f"{scheme}://{rest}", headers=headers)
+    if login:
+        encoded = base64.b64encode(":".join(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {encoded}")
+    return request
+
+
 def _ask_for_rest(url: str, held: int) -> http.client.HTTPResponse | None:
     """None when the server has no more than is held."""
     headers = {"User-Agent": f"edgesight/{__version__}"}
@@ -114,7 +127,7 @@ def _ask_for_rest(url: str, held: int) -> http.client.HTTPResponse | None:
         headers["Range"] = f"bytes={held}-"
     try:
         response: http.client.HTTPResponse = _web_opener().open(
-            urllib.request.Request(url, headers=headers), timeout=TIMEOUT_SECONDS
+            _request(url, headers), timeout=TIMEOUT_SECONDS
         )
     except urllib.error.HTTPError as error:
         error.close()

@@ -1,6 +1,9 @@
 """Addresses of brokers: lists of them, and the secrets that they hold."""
 
+import base64
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote
 
 import click
@@ -14,7 +17,8 @@ from agent.config.mqtt import MqttSettings
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.fleet.change import differences
-from agent.support.errors import InputError
+from agent.support.download import download
+from agent.support.errors import Failure, InputError
 from agent.support.redact import redact
 from agent.vision.sources.address import parse_address
 
@@ -152,3 +156,20 @@ def test_check_names_every_broker_and_no_secret(tmp_path):
     output = CliRunner().invoke(edgesight, ["check", "-c", str(config)]).output
     assert "on mqtt://127.0.0.1:1884, wss://b:443\n" in output
     assert "camera front: rtsps://cam:7441," in output
+
+
+def test_a_download_sends_its_login_and_never_quotes_it(tmp_path):
+    logins = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(base64.b64decode(self.headers["Authorization"].split()[1]))
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        rest = f"127.0.0.1:{server.server_port}/model"
+        with pytest.raises(Failure) as failure:
+            download(f"http://me:sec/ret#1@{rest}", tmp_path / "model", "0" * 64, 100)
+    assert logins == [b"me:sec/ret#1"]
+    assert str(failure.value) == f"cannot download http://***@{rest}: HTTP Error 403: Forbidden"

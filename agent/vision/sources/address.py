@@ -1,14 +1,11 @@
 """A network camera's URL, taken apart so that messages never hold its secrets."""
 
-import re
 import string
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from agent.support.errors import InputError
-
-# With a password, all up to the last "@": people paste ones that hold "@", "/" or "#".
-_LOGIN = re.compile(r"(?![^/@]*:\d+/)([^/:?\[]*):(.*)@|([^/:?]*)@", re.DOTALL)
+from agent.support.logins import split_login
 
 
 @dataclass(frozen=True)
@@ -31,10 +28,7 @@ class Address:
 
 def parse_address(url: str) -> Address:
     scheme, _, rest = url.strip().partition("://")
-    scheme, login = scheme.lower(), None
-    if match := _LOGIN.match(rest):
-        login = (unquote(match[1] or match[3] or ""), unquote(match[2] or ""))
-        rest = rest[match.end() :]
+    scheme, (login, rest) = scheme.lower(), split_login(rest)
     rest = quote(rest, safe=string.punctuation)
     try:
         parts = urlsplit(f"//{rest}")
@@ -46,6 +40,6 @@ def parse_address(url: str) -> Address:
             f"expected {scheme}://[user:password@]host[:port]/path, found no valid host and port"
         )
     # After a further "@", or one in a query, what looks like a host may be part of a secret.
-    unsure = "@" in rest or (match and "=" in match[0].partition("?")[2])
+    unsure = "@" in rest or (login and "=" in login[1].partition("?")[2])
     name = f"the {scheme} camera" if unsure else f"{scheme}://{parts.netloc}"
     return Address(scheme, host, port, name, rest, login)
