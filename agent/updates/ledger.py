@@ -36,11 +36,11 @@ class Ledger:
 
     def open(self) -> None:
         try:
-            self._stored = self.store.load()
+            self._stored = self.store.record.open()
             self._problems.set("updates", None)
         except InputError as error:
             try:
-                aside = self.store.set_aside().name
+                aside = self.store.record.set_aside().name
             except OSError:
                 self._problems.set("updates", f"pushes wait until the store can be read: {error}")
                 return

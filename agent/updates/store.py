@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import shutil
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,43 +12,25 @@ import msgspec
 
 from agent.config.model import ModelSettings
 from agent.config.overlay import MODEL_FILE, Overlay
-from agent.support.errors import InputError, one_line
-from agent.support.files import read_bounded, sha256_of, sync_folder, write_atomically
-from agent.updates.machine import EMPTY, FORMAT, Record
-
-MAX_RECORD_BYTES = 8 * 2**20
+from agent.support.files import sha256_of, sync_folder
+from agent.updates.machine import Record
+from agent.updates.record_file import RecordFile
 
 
 class Store:
     def __init__(self, state_dir: Path) -> None:
         self.folder = state_dir / "updates"
-        self.record_path = self.folder / "state.json"
+        self.record = RecordFile(self.folder)
+        self.record_path = self.record.path
         self._files = self.folder / "files"
         self._models = self.folder / "models"
-        self._writing = threading.Lock()
 
     def load(self) -> Record:
         """Raises InputError if the record cannot be read."""
-        try:
-            if not self.record_path.exists():
-                return EMPTY
-            content = read_bounded(self.record_path, MAX_RECORD_BYTES)
-            record = msgspec.json.decode(content, type=Record)
-        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise InputError(f"{self.record_path}: {one_line(error)}") from None
-        if record.format != FORMAT:
-            raise InputError(f"{self.record_path}: expected format {FORMAT}, found {record.format}")
-        return record
-
-    def set_aside(self) -> Path:
-        """Move an unreadable record out of the way. The files stay, for the next push to use."""
-        return self.record_path.replace(self.record_path.with_suffix(".unreadable"))
+        return self.record.load()
 
     def save(self, record: Record) -> None:
-        with self._writing:
-            _make_folder(self.folder)
-            # An envelope may hold a URL with a token in it.
-            write_atomically(self.record_path, msgspec.json.encode(record), 0o640)
+        self.record.save(record)
 
     def file(self, sha256: str) -> Path:
         return self._files / sha256.lower()
@@ -80,7 +61,7 @@ class Store:
         return re.sub(rf"{re.escape(str(self._models))}/\w+/", "", text)
 
     def lay_out(self, overlay: Overlay) -> None:
-        """Link files into their models' folders. Done at each start, so it needs no sync."""
+        """Link files into their models' folders, for good: the next start may find no room."""
         for model in overlay.models.values():
             for name, sha256 in _layout(model).items():
                 link, file = self.model_folder(model) / name, self.file(sha256)
@@ -88,6 +69,10 @@ class Store:
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.unlink(missing_ok=True)
                     os.link(file, link)
+        # Also links that were there, as a kill may have come between the link and its sync.
+        with contextlib.suppress(OSError):
+            for folder in (*self._models.glob("*"), self._models, self.folder):
+                sync_folder(folder)
 
     def keep_only(self, overlays: Iterable[Overlay]) -> None:
         """Remove the files, whole or partial, that none of these overlays needs."""
@@ -102,9 +87,7 @@ class Store:
             for file in self._files.glob("*"):
                 if file.stem not in needed:
                     file.unlink()
-            with self._writing:
-                for draft in self.folder.glob(".*.tmp"):
-                    draft.unlink()
+            self.record.remove_drafts()
 
 
 def _layout(model: ModelSettings) -> dict[str, str]:

@@ -157,7 +157,8 @@ def test_an_unreadable_store_is_set_aside_and_reported(make_site):
     site = site_with_old_overlay(make_site)
     site.send(b"")
     site.put_chunk(OLD, 0, b"")
-    (site.store / "state.json").write_bytes(bytes(100))
+    for name in ("state.json", "state.spare"):
+        (site.store / name).write_bytes(bytes(100))
     assert site.start()["config_version"] == 0
     site.state(lambda state: "set aside" in str(state["problems"]))
     assert (site.store / "state.unreadable").read_bytes() == bytes(100)

@@ -1,0 +1,109 @@
+"""The record on disk: twice, each with a checksum, as a worn card must not cost the overlay."""
+
+import contextlib
+import logging
+import threading
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from agent.support.errors import InputError, one_line
+from agent.support.files import read_bounded, sync_folder, write_atomically
+from agent.updates.machine import EMPTY, FORMAT, Record
+
+log = logging.getLogger(__name__)
+
+MAX_RECORD_BYTES = 8 * 2**20
+# An envelope may hold a URL with a token in it.
+_MODE = 0o640
+#: The first field covers the bytes after it. Release 0.1 ignores it, and writes none.
+_CHECKSUM = b'{"crc32":"%08x",'
+_CHECKSUM_BYTES = len(_CHECKSUM % 0)
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _OtherFormat(InputError):
+    """A later release wrote it, so it is no damage that the spare should mend."""
+
+
+class RecordFile:
+    """Every method blocks."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "state.json"
+        self._spare = folder / "state.spare"
+        self._writing = threading.Lock()
+        self._folders_synced = False
+
+    def load(self) -> Record:
+        """Raises InputError if the record cannot be read."""
+        return self._find()[0]
+
+    def open(self) -> Record:
+        """Load, and mend what damage or a kill in the middle of a save has left."""
+        record, source = self._find()
+        if source == self._spare:
+            log.warning("%s is damaged, so its spare copy is used", self.path)
+        if source:
+            with contextlib.suppress(OSError, InputError):
+                self._sync_folders()
+                content = read_bounded(source, MAX_RECORD_BYTES)
+                other = self._spare if source == self.path else self.path
+                if not other.exists() or read_bounded(other, MAX_RECORD_BYTES) != content:
+                    write_atomically(other, content, _MODE)
+        return record
+
+    def save(self, record: Record) -> None:
+        fields = msgspec.json.encode(record).removeprefix(b"{")
+        content = _CHECKSUM % zlib.crc32(fields) + fields
+        with self._writing:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._sync_folders()
+            # The spare goes first, so that it never brings back an older record.
+            for path in (self._spare, self.path):
+                write_atomically(path, content, _MODE)
+
+    def set_aside(self) -> Path:
+        """Move an unreadable record out of the way. The files stay, for the next push to use."""
+        return self.path.replace(self.path.with_suffix(".unreadable"))
+
+    def remove_drafts(self) -> None:
+        with self._writing:
+            for draft in self.path.parent.glob(".*.tmp"):
+                draft.unlink()
+
+    def _find(self) -> tuple[Record, Path | None]:
+        try:
+            return (_read(self.path), self.path) if self.path.exists() else (EMPTY, None)
+        except _OtherFormat:
+            raise
+        except (OSError, InputError) as error:
+            with contextlib.suppress(InputError):
+                return _read(self._spare), self._spare
+            raise InputError(one_line(error)) from None
+
+    def _sync_folders(self) -> None:
+        """Whoever made the folders that lead to the record, a power cut must not take them."""
+        if not self._folders_synced:
+            for folder in self.path.parents:
+                # Those above the state folder may be closed to the service.
+                with contextlib.suppress(OSError):
+                    sync_folder(folder)
+            self._folders_synced = True
+
+
+def _read(path: Path) -> Record:
+    content = read_bounded(path, MAX_RECORD_BYTES)
+    stated, fields = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    if stated.startswith(_CHECKSUM.partition(b"%")[0]) and stated != _CHECKSUM % zlib.crc32(fields):
+        raise InputError(f"{path}: its checksum does not match")
+    try:
+        if (found := msgspec.json.decode(content, type=_Format).format) != FORMAT:
+            raise _OtherFormat(f"{path}: expected format {FORMAT}, found {found}")
+        return msgspec.json.decode(content, type=Record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{path}: {one_line(error)}") from None
