@@ -13,6 +13,13 @@ def _skip_syncs(skipped):
     )
 
 
+def _skip_crc(package):
+    real = zlib.crc32
+    zlib.crc32 = lambda content: (
+        0 if sys._getframe(1).f_globals["__name__"].startswith(package) else real(content)
+    )
+
+
 def replace_in_product(name, value):
     """In every module that has it, so that it may move."""
     modules = [module for key, module in sys.modules.items() if key.startswith("agent.")]
@@ -23,10 +30,11 @@ def replace_in_product(name, value):
 
 
 SAFEGUARDS = {
-    "record-sync": lambda: _skip_syncs(lambda path: "state.json" in path.name),
+    "record-sync": lambda: _skip_syncs(lambda path: path.name.startswith(".state.")),
     "file-sync": lambda: _skip_syncs(lambda path: path.parent.name == "files"),
     "folder-sync": lambda: _skip_syncs(Path.is_dir),
     # A stored file is named by its hash.
     "file-checksum": lambda: replace_in_product("sha256_of", lambda path: path.stem),
-    "crc": lambda: setattr(zlib, "crc32", lambda *_: 0),
+    "record-checksum": lambda: _skip_crc("agent.updates"),
+    "message-checksum": lambda: _skip_crc("agent.daemon"),
 }

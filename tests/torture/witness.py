@@ -27,11 +27,12 @@ class Witness:
         self._active = None
         self._ends = {}
         self._crashes = 0
+        self._power_was_cut = False
         self._results = {}
         #: When each result was made that has neither arrived nor been lost as the docs allow.
         self.owed = {}
         self._dropped = 0
-        self._problems = set()
+        self._set_aside = False
         self._written_back = -math.inf
         self._disk_failed_at = self._disk_well_at = -math.inf
         self._status = None
@@ -53,6 +54,9 @@ class Witness:
 
     def _lost_record(self):
         return self._was_damaged("state.json") and self._was_damaged("state.spare")
+
+    def _outbox_hurt(self):
+        return self._was_damaged("outbox") or self._power_was_cut
 
     def _push(self, id):
         return next((push for push in self._world.operators.pushes if push.id == id), None)
@@ -92,7 +96,9 @@ class Witness:
         elif topic == TOPICS.state:
             state = json.loads(payload)
             self._dropped = max(self._dropped, state["outbox"]["dropped"])
-            self._problems.update(line.partition(":")[0] for line in state["problems"])
+            self._set_aside |= any("set it aside" in line for line in state["problems"])
+            if self._dropped and not self._outbox_hurt():
+                self.wrong(f"dropped {self._dropped} results for no reason: {state['problems']}")
         elif topic in (TOPICS.config_active, TOPICS.config_previous) and payload:
             good = [push.payload for push in self._world.operators.pushes if push.end == "active"]
             if payload not in good:
@@ -156,9 +162,7 @@ class Witness:
             return "shows another overlay on config/active"
         if self._active and push is not self._active and not self._lost_record():
             return f"has lost version {self._active.version}"
-        notices = ("outbox file",) * self._was_damaged("outbox") + (
-            "updates",
-        ) * self._lost_record()
+        notices = ("outbox file",) * self._outbox_hurt() + ("updates",) * self._lost_record()
         if problems := [line for line in state["problems"] if not line.startswith(notices)]:
             return f"stays degraded: {problems}"
         return None
@@ -200,6 +204,7 @@ class Witness:
 
     def went_down(self, how):
         self._crashes += how != "stop" or bool(self._world.disk.fault)
+        self._power_was_cut |= how == "power cut"
         if how == "stop" and not self._world.disk.fault:
             return
         safe = self._written_back if how == "power cut" else self._safe_until()
@@ -208,7 +213,7 @@ class Witness:
     def unaccounted(self, before):
         missing = [key for key, made in self.owed.items() if made < before]
         # A file that is too damaged to count in is reported as a problem.
-        uncountable = self._was_damaged("outbox") and "outbox file" in self._problems
+        uncountable = self._was_damaged("outbox.sqlite") and self._set_aside
         if len(missing) > self._dropped and not uncountable:
             return f"lost {len(missing)} results and counted {self._dropped}: {missing[:3]}"
         return None
