@@ -13,7 +13,7 @@ JOBS ?= 4
 PYTEST = -m pytest -n $(JOBS) --dist loadgroup
 
 .PHONY: demo test lint bench test-slow test-system test-homeassistant test-arm test-python313 \
-	test-newcomer test-cluster soak fuzz limits clean
+	test-newcomer test-cluster soak torture fuzz limits clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/edgesight demo $(ARGS)
@@ -65,6 +65,9 @@ test-cluster: $(VENV)/has-test .venv-nats/bin/nats-server
 
 soak: $(VENV)/has-test
 	$(BIN)/pytest -m soak tests/soak -s $(ARGS)
+
+torture: $(VENV)/has-test
+	$(BIN)/python -m tests.torture $(ARGS)
 
 fuzz: $(VENV)/has-test $(VENV)/has-fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
