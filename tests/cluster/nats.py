@@ -1,6 +1,7 @@
 """Three real nats-server nodes on loopback, which speak MQTT and share it through JetStream."""
 
 import json
+import signal
 import subprocess
 import urllib.request
 
@@ -38,6 +39,10 @@ class Node:
         if self._process:
             self._process.kill()
             self._process.wait()
+
+    def freeze(self):
+        """As when its machine loses power: no connection is closed."""
+        self._process.send_signal(signal.SIGSTOP)
 
     @property
     def log(self):

@@ -3,7 +3,7 @@
 import cv2
 import pytest
 
-from tests.cluster.nats import Cluster, urls
+from tests.cluster.nats import Cluster, Node, urls
 from tests.fleet.conftest import Site
 from tests.harness.models import colour_classifier, colour_frame
 from tests.harness.programs import need_program
@@ -61,20 +61,27 @@ def await_every_seq(heard, daemon):
     assert state["outbox"]["dropped"] == 0
 
 
-def test_the_node_of_a_device_dies_during_results(tmp_path, cluster, cameras, make_daemon):
+def listing(site):
+    """What the nodes that are left retain."""
+    (devices,) = site.fleet("--json").lines
+    return {each["device"]: (each["status"], each["config_version"]) for each in devices}
+
+
+@pytest.mark.parametrize("end", [Node.kill, Node.freeze])
+def test_the_node_of_a_device_dies_during_results(tmp_path, cluster, cameras, make_daemon, end):
     cluster.put_first(MESSAGES)
     first = cluster.nodes[0]
     heard = cluster.subscriber()
     daemon = make_daemon(
         cluster,
-        mqtt={"url": [node.url for node in cluster.nodes]},
+        mqtt={"url": [node.url for node in cluster.nodes], "keepalive": 10},
         models={"default": {"path": colour_classifier(tmp_path / "model.tflite")}},
         cameras=cameras,
     ).start()
     heard.wait(daemon.topic("camera/front/result"), skip=20)
     assert "edgesight-porch" in first.clients()
 
-    first.kill()
+    end(first)
     await_every_seq(heard, daemon)
     assert heard.on(daemon.topic("status"))[-1].payload == b"online"
 
@@ -90,12 +97,13 @@ def test_the_node_of_a_device_dies_during_a_push(tmp_path, site, cameras, make_d
     ).start()
     site.await_online("porch")
     assert "edgesight-porch" in first.clients()
-    model = colour_classifier(tmp_path / "new/model.tflite", order=(1, 0, 2))
+    model = colour_classifier(tmp_path / "new/model.tflite", order=(1, 0, 2), labels=None)
+    (tmp_path / "new/labels.txt").write_text("red\ngreen\nblue\n")
     # The runtime ignores what follows a model, which here makes the download long enough to cut.
     model.write_bytes(model.read_bytes() + bytes(8_000_000))
 
     cluster.nodes = [*others, first]
-    push = site.start_push("porch", "--no-check", "--model", model)
+    push = site.start_push("porch", "--model", model.parent)
     heard.wait(daemon.topic("config/status"), lambda status: status["state"] == "downloading")
     first.kill()
     ran = site.finish(push)
@@ -103,6 +111,7 @@ def test_the_node_of_a_device_dies_during_a_push(tmp_path, site, cameras, make_d
     result = heard.wait(daemon.topic("camera/front/result"), lambda r: r["config_version"] == 1)
     assert result["results"][0]["label"] == "green"
     await_every_seq(heard, daemon)
+    assert listing(site) == {"porch": ("online", 1)}
 
 
 @pytest.mark.parametrize("moment", ["upload", "second stage"])
@@ -125,7 +134,4 @@ def test_the_node_of_the_operator_dies_during_a_rollout(site, moment):
     stall.unlink()
     ran = site.finish(push)
     assert (ran.status, ran.states) == (0, dict.fromkeys(NAMES, "active")), ran.output
-
-    (listed,) = site.fleet("--json").lines
-    found = {each["device"]: (each["status"], each["config_version"]) for each in listed}
-    assert found == dict.fromkeys(NAMES, ("online", 1))
+    assert listing(site) == dict.fromkeys(NAMES, ("online", 1))
