@@ -130,13 +130,15 @@ class _Session:
         self._patience = 1.5 * int.from_bytes(fields.take(2))
         self._properties = b"\0" * (level == 5)
         self._skip_properties(fields)
-        fields.sized()
+        client_id = fields.sized()
         if flags & 4:
             self._skip_properties(fields)
             self._will = fields.sized().decode(), fields.sized(), bool(flags & 32)
-        if self._broker.session:
-            self._broker.session.end()
-        self._broker.session = self
+        # The link also opens side connections under other ids, which only publish.
+        if client_id == b"edgesight-porch":
+            if self._broker.session:
+                self._broker.session.end()
+            self._broker.session = self
         self._send(0x20, b"\0\0" + self._properties)
         self._expire()
 
