@@ -22,6 +22,12 @@ _CHECKSUM = b'{"crc32":"%08x",'
 _CHECKSUM_BYTES = len(_CHECKSUM % 0)
 
 
+class _Copy(msgspec.Struct):
+    path: Path
+    content: bytes
+    record: Record
+
+
 class _Format(msgspec.Struct):
     format: int
 
@@ -41,21 +47,21 @@ class RecordFile:
 
     def load(self) -> Record:
         """Raises InputError if the record cannot be read."""
-        return self._find()[0]
+        sound = self._find()
+        return sound.record if sound else EMPTY
 
     def open(self) -> Record:
         """Load, and mend what damage or a kill in the middle of a save has left."""
-        record, source = self._find()
-        if source == self._spare:
+        if not (sound := self._find()):
+            return EMPTY
+        if sound.path == self._spare:
             log.warning("%s is damaged, so its spare copy is used", self.path)
-        if source:
-            with contextlib.suppress(OSError, InputError):
-                self._sync_folders()
-                content = read_bounded(source, MAX_RECORD_BYTES)
-                other = self._spare if source == self.path else self.path
-                if not other.exists() or read_bounded(other, MAX_RECORD_BYTES) != content:
-                    write_atomically(other, content, _MODE)
-        return record
+        other = self._spare if sound.path == self.path else self.path
+        with contextlib.suppress(OSError, InputError):
+            self._sync_folders()
+            if not other.exists() or read_bounded(other, MAX_RECORD_BYTES) != sound.content:
+                write_atomically(other, sound.content, _MODE)
+        return sound.record
 
     def save(self, record: Record) -> None:
         fields = msgspec.json.encode(record).removeprefix(b"{")
@@ -76,14 +82,14 @@ class RecordFile:
             for draft in self.path.parent.glob(".*.tmp"):
                 draft.unlink()
 
-    def _find(self) -> tuple[Record, Path | None]:
+    def _find(self) -> _Copy | None:
         try:
-            return (_read(self.path), self.path) if self.path.exists() else (EMPTY, None)
+            return _read(self.path) if self.path.exists() else None
         except _OtherFormat:
             raise
         except (OSError, InputError) as error:
             with contextlib.suppress(InputError):
-                return _read(self._spare), self._spare
+                return _read(self._spare)
             raise InputError(one_line(error)) from None
 
     def _sync_folders(self) -> None:
@@ -96,7 +102,7 @@ class RecordFile:
             self._folders_synced = True
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path) -> _Copy:
     content = read_bounded(path, MAX_RECORD_BYTES)
     stated, fields = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     if stated.startswith(_CHECKSUM.partition(b"%")[0]) and stated != _CHECKSUM % zlib.crc32(fields):
@@ -104,6 +110,6 @@ def _read(path: Path) -> Record:
     try:
         if (found := msgspec.json.decode(content, type=_Format).format) != FORMAT:
             raise _OtherFormat(f"{path}: expected format {FORMAT}, found {found}")
-        return msgspec.json.decode(content, type=Record)
+        return _Copy(path, content, msgspec.json.decode(content, type=Record))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path}: {one_line(error)}") from None

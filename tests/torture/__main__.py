@@ -35,6 +35,7 @@ def main():
         if options.without:
             SAFEGUARDS[options.without]()
         gc.freeze()
+        gc.set_threshold(20_000)
         for seed in seeds:
             world = World(seed, configs)
             findings = world.run()

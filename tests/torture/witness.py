@@ -203,17 +203,18 @@ class Witness:
         return last_chance - KILL_LOSS_SECONDS - 2 * self._world.slack
 
     def went_down(self, how):
-        self._crashes += how != "stop" or bool(self._world.disk.fault)
-        self._power_was_cut |= how == "power cut"
-        if how == "stop" and not self._world.disk.fault:
+        if how == "stop" and self._world.clock.now > self._disk_well_at:
             return
+        self._crashes += 1
+        self._power_was_cut |= how == "power cut"
         safe = self._written_back if how == "power cut" else self._safe_until()
         self.owed = {key: made for key, made in self.owed.items() if made < safe}
 
     def unaccounted(self, before):
         missing = [key for key, made in self.owed.items() if made < before]
-        # A file that is too damaged to count in is reported as a problem.
-        uncountable = self._was_damaged("outbox.sqlite") and self._set_aside
+        # With both the file and its tally gone, nothing is left to count by.
+        tally_lost = self._was_damaged("outbox.tally") or self._power_was_cut
+        uncountable = self._was_damaged("outbox.sqlite") and self._set_aside and tally_lost
         if len(missing) > self._dropped and not uncountable:
             return f"lost {len(missing)} results and counted {self._dropped}: {missing[:3]}"
         return None
