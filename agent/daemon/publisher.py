@@ -93,7 +93,7 @@ class Publisher:
 
     async def send_snapshot(self, camera: str, jpeg: bytes) -> None:
         outcome = await self._link.send(self._topics.snapshot(camera), jpeg)
-        if problem := self._snapshot_ended(camera, len(jpeg), outcome):
+        if problem := self._snapshot_ended(camera, outcome):
             raise Failure(problem)
 
     def _queue(self, topic: str, message: Header) -> None:
@@ -108,17 +108,21 @@ class Publisher:
     def _start_snapshot(self, camera: str, jpeg: bytes) -> None:
         def done(outcome: Outcome) -> None:
             self._snapshot_bytes -= len(jpeg)
-            self._snapshot_ended(camera, len(jpeg), outcome)
+            self._snapshot_ended(camera, outcome)
 
         self._snapshot_bytes += len(jpeg)
-        self._link.publish(self._topics.snapshot(camera), jpeg, done=done)
+        self._link.publish(self._topics.snapshot(camera), jpeg, done=done, picture=True)
 
-    def _snapshot_ended(self, camera: str, size: int, outcome: Outcome) -> str | None:
+    def _snapshot_ended(self, camera: str, outcome: Outcome) -> str | None:
         problem = {
             Outcome.TOO_LARGE: "a picture was dropped: it is over the broker's packet limit",
             Outcome.REFUSED: "a picture was dropped: the broker refused it; check its access rules",
-            Outcome.LOST: f"a picture of {size // 1000} kB was dropped: the broker hung up on it, "
-            "as it does when a message is over its packet limit",
+            Outcome.HELD: "a picture was dropped: the broker does not take it; check its access "
+            "rules and its packet limit",
+            Outcome.TOO_SLOW: "a picture was dropped, to let results through: the uplink or the "
+            "broker is too slow for it; lower snapshot.max_width",
+            Outcome.LOST: "a picture was dropped: the connection ended on it; the cause may be the "
+            "network, or the broker's packet limit or access rules",
         }.get(outcome)
         self.snapshots_dropped += problem is not None
         self._problems.set(f"snapshot {camera}", problem)

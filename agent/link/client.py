@@ -2,13 +2,17 @@
 
 import socket
 import ssl
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
-from paho.mqtt.client import Client, MQTTv5, MQTTv311
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.client import DISCONNECT, PINGREQ, PINGRESP, PUBACK, PUBREC, Client, MQTTv5, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 
 from agent.config.mqtt import MqttSettings, TlsSettings
+from agent.link.reasons import FIRST_FAILURE
 from agent.support.errors import InputError, one_line
 from agent.support.files import read_text
 
@@ -18,10 +22,40 @@ MAX_INCOMING_BYTES = 8 * 2**20
 _READ_BYTES = 2**18
 
 
-class _BoundedClient(Client):
-    """paho has no limit on a message. This keeps just enough for a handler to see the excess."""
+class MqttClient(Client):
+    """Adds what paho lacks: a limit on a message, pings on request, and every reason code."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.on_refusal: Callable[[int, int], None] = lambda _mid, _code: None
+        #: The failure code in the broker's DISCONNECT.
+        self.goodbye: int | None = None
+        self._pings: deque[Callable[[], object]] = deque()
+
+    def ping(self, answered: Callable[[], object]) -> None:
+        self._pings.append(answered)
+        self._send_simple_command(PINGREQ)
+
+    def _send_pingreq(self) -> MQTTErrorCode:
+        self._pings.append(lambda: None)
+        return super()._send_pingreq()
+
+    def _packet_handle(self) -> MQTTErrorCode:
+        kind, body = self._in_packet["command"] & 0xF0, self._in_packet["packet"]
+        if kind in (PUBACK, PUBREC) and len(body) > 2 and body[2] >= FIRST_FAILURE:
+            # paho takes a refusal at QoS 2 for success, and fails on Mosquitto's "too large".
+            mid = int.from_bytes(body[:2])
+            self._out_messages.pop(mid, None)
+            self.on_refusal(mid, body[2])
+            return MQTTErrorCode.MQTT_ERR_SUCCESS
+        if kind == PINGRESP and self._pings:
+            self._pings.popleft()()
+        elif kind == DISCONNECT and body and body[0] >= FIRST_FAILURE:
+            self.goodbye = body[0]
+        return super()._packet_handle()
 
     def _sock_recv(self, bufsize: int) -> bytes:
+        # Just enough is kept for a handler to see the excess.
         del self._in_packet["packet"][MAX_INCOMING_BYTES:]
         return super()._sock_recv(min(bufsize, _READ_BYTES))
 
@@ -31,10 +65,10 @@ def broker_name(mqtt: MqttSettings) -> str:
     return f"{mqtt.address.scheme}://{mqtt.address.hostname}:{mqtt.port}"
 
 
-def make_client(mqtt: MqttSettings, client_id: str) -> Client:
+def make_client(mqtt: MqttSettings, client_id: str) -> MqttClient:
     """Files are read at each call, so renewed certificates and passwords need no restart."""
     address = mqtt.address
-    client = _BoundedClient(
+    client = MqttClient(
         CallbackAPIVersion.VERSION2,
         client_id=client_id,
         protocol=MQTTv5 if mqtt.protocol == "5" else MQTTv311,

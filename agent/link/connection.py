@@ -5,30 +5,39 @@ outbox is the only queue. Callbacks are passed on through the loop, never from i
 """
 
 import asyncio
-import enum
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt import MQTTException
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5
 from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from agent.config.mqtt import MqttSettings
-from agent.link.client import CONNECT_SECONDS, broker_name, explain, make_client
+from agent.link.client import CONNECT_SECONDS, MqttClient, broker_name, explain, make_client
+from agent.link.reasons import Limits
 from agent.support.errors import Failure, InputError
 from agent.support.threads import abandonable
 
-MAX_IN_FLIGHT = 20
+_CLOSED_EARLY = (
+    "it closed the connection without an answer (does it want TLS, a client certificate or "
+    "another mqtt.protocol? The network may also have cut it)"
+)
 
 
-class Outcome(enum.Enum):
-    DELIVERED = enum.auto()
-    LOST = enum.auto()
-    REFUSED = enum.auto()
-    TOO_LARGE = enum.auto()
+class NotConnected(Failure):
+    #: Something listens at the address.
+    reached = False
+    #: The broker itself said no.
+    refused = False
+
+
+class Will(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,46 +47,42 @@ class Message:
     retained: bool
 
 
-Done = Callable[[Outcome], None]
-
-
-@dataclass(slots=True)
-class Unacknowledged:
-    size: int
-    sent: float
-    done: Done
-
-
 class Connection:
-    def __init__(self, on_message: Callable[[Message], None]) -> None:
+    def __init__(self, on_message: Callable[[Message], None], limits: Limits) -> None:
+        """What the broker states as it accepts the connection goes into `limits`."""
+        self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._on_message = on_message
         self._accepted: asyncio.Future[str | None] = self._loop.create_future()
         self._subscribing: dict[int, Callable[[bool], None]] = {}
-        self._early_acks: dict[int, Outcome] = {}
+        self._early_acks: set[int] = set()
+        self._unanswered: dict[int, Callable[[int], None]] = {}
         self._descriptor: int | None = None
         self._watching_writes = False
         self._end_reason = "the connection closed"
-        self.unacknowledged: dict[int, Unacknowledged] = {}
-        self.packet_limit: int | None = None
+        self._refused = False
+        #: The failure code that the broker gave as it hung up.
+        self.goodbye: int | None = None
+        #: It was ended from this side, as the broker had fallen silent.
+        self.timed_out = False
         #: Resolves to the reason for the end.
         self.ended: asyncio.Future[str] = self._loop.create_future()
 
-    async def open(
-        self, mqtt: MqttSettings, client_id: str, will: tuple[str, bytes] | None
-    ) -> None:
-        def dial() -> Client:
+    async def open(self, mqtt: MqttSettings, client_id: str, will: Will | None) -> None:
+        def dial() -> MqttClient:
             client = make_client(mqtt, client_id)
-            client.max_inflight_messages = MAX_IN_FLIGHT
+            client.max_inflight_messages = 0  # The sender keeps the count.
             if will:
-                client.will_set(*will, qos=min(mqtt.qos, 1), retain=True)
+                client.will_set(will.topic, will.payload, min(mqtt.qos, 1), will.retain)
             client.connect(mqtt.address.hostname or "", mqtt.port, mqtt.keepalive)
             return client
 
+        reached = False
         try:
             self._attach(await abandonable(dial))
             async with asyncio.timeout(CONNECT_SECONDS):
                 refusal = await asyncio.shield(self._accepted)
+            reached = True
         except (OSError, ValueError, InputError) as error:
             refusal = explain(error)
         except asyncio.CancelledError:
@@ -85,9 +90,11 @@ class Connection:
             raise
         if refusal:
             self.abort()
-            raise Failure(f"cannot connect to {broker_name(mqtt)}: {refusal}")
+            failure = NotConnected(f"cannot connect to {broker_name(mqtt)}: {refusal}")
+            failure.reached, failure.refused = reached, self._refused
+            raise failure
 
-    def _attach(self, client: Client) -> None:
+    def _attach(self, client: MqttClient) -> None:
         self._client = client
         stream: Any = client.socket()
         if stream is None:
@@ -99,7 +106,8 @@ class Connection:
         client.on_connect = self._connected
         client.on_disconnect = self._disconnected
         client.on_socket_close = lambda *_: self._detach()
-        client.on_publish = self._published
+        client.on_publish = lambda _, __, mid, *___: self._answered(mid, 0)
+        client.on_refusal = self._answered
         client.on_subscribe = self._subscribed
         client.on_message = self._received
         self._loop.add_reader(descriptor, self._read)
@@ -117,9 +125,8 @@ class Connection:
 
     def _finish(self) -> None:
         if not self._accepted.done():
-            self._accepted.set_result(
-                "it closed the connection (does it want TLS or a client certificate?)"
-            )
+            self._accepted.set_result(_CLOSED_EARLY)
+        self.goodbye = self._client.goodbye
         if not self.ended.done():
             self.ended.set_result(self._end_reason)
 
@@ -131,27 +138,38 @@ class Connection:
             if stream:
                 stream.close()
 
-    async def close(self) -> None:
+    def say_goodbye(self) -> None:
         if self._descriptor is not None:
             self._client.disconnect()
             self._flush()
+
+    async def close(self) -> None:
+        if self._descriptor is not None:
+            self.say_goodbye()
             await asyncio.wait([self.ended], timeout=1)
             self.abort()
 
     def publish(
-        self, topic: str, payload: bytes, qos: int, retain: bool, size: int, done: Done
+        self, topic: str, payload: bytes, qos: int, retain: bool, answered: Callable[[int], None]
     ) -> None:
+        """`answered` gets the reason code, if one comes; at QoS 0, a zero once it is written."""
         if self._descriptor is None:
-            self._loop.call_soon(done, Outcome.LOST)
             return
         sent = self._client.publish(topic, payload, qos, retain)
         if sent.rc == MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
-            self._loop.call_soon(done, Outcome.LOST)
-        elif outcome := self._early_acks.pop(sent.mid, None):
-            self._loop.call_soon(done, outcome)
+            # The packet ids have come round to that of an ignored message.
+            self.publish(topic, payload, qos, retain, answered)
+        elif sent.mid in self._early_acks:
+            self._early_acks.remove(sent.mid)
+            self._loop.call_soon(answered, 0)
         else:
-            self.unacknowledged[sent.mid] = Unacknowledged(size, time.monotonic(), done)
+            self._unanswered[sent.mid] = answered
         self._flush()
+
+    def ping(self, answered: Callable[[], None]) -> None:
+        if self._descriptor is not None:
+            self._client.ping(lambda: self._loop.call_soon(answered))
+            self._flush()
 
     def subscribe(self, topic: str, qos: int, done: Callable[[bool], None]) -> None:
         if self._descriptor is not None:
@@ -168,7 +186,11 @@ class Connection:
     def _read(self) -> None:
         # TLS may hold decrypted bytes that the descriptor no longer signals.
         while self._descriptor is not None:
-            self._client.loop_read()
+            try:
+                self._client.loop_read()
+            except (MQTTException, ValueError, LookupError):
+                self._end_reason = "it sent a malformed packet"
+                self.abort()
             pending = getattr(self._client.socket(), "pending", None)
             if not (pending and pending()):
                 break
@@ -191,20 +213,23 @@ class Connection:
             self._loop.call_later(self._client.keepalive / 8, self._keep_alive)
 
     def _connected(self, _: Client, __: Any, ___: Any, reason: ReasonCode, properties: Any) -> None:
-        self.packet_limit = getattr(properties, "MaximumPacketSize", None)
+        self._refused = reason.is_failure
+        if not self._refused and self._client.protocol == MQTTv5:
+            self._limits.learn(properties)
         if not self._accepted.done():
             self._accepted.set_result(f"it refused: {reason}" if reason.is_failure else None)
 
     def _disconnected(self, _: Client, __: Any, flags: Any, reason: ReasonCode, ___: Any) -> None:
-        if flags.is_disconnect_packet_from_server or reason != "Unspecified error":
+        from_broker = flags.is_disconnect_packet_from_server
+        self.timed_out = not from_broker and reason == "Keep alive timeout"
+        if from_broker or reason != "Unspecified error":
             self._end_reason = str(reason).lower()
 
-    def _published(self, _: Client, __: Any, mid: int, reason: ReasonCode, ___: Any) -> None:
-        outcome = Outcome.REFUSED if reason.is_failure else Outcome.DELIVERED
-        if waiting := self.unacknowledged.pop(mid, None):
-            self._loop.call_soon(waiting.done, outcome)
-        else:
-            self._early_acks[mid] = outcome
+    def _answered(self, mid: int, code: int) -> None:
+        if answered := self._unanswered.pop(mid, None):
+            self._loop.call_soon(answered, code)
+        elif not code:
+            self._early_acks.add(mid)
 
     def _subscribed(self, _: Client, __: Any, mid: int, reasons: Any, ___: Any) -> None:
         if done := self._subscribing.pop(mid, None):
