@@ -153,7 +153,7 @@ def _problem(announced: Announced, outcome: Outcome, topic: str, size: int) -> s
     remedy = "name fewer labels in homeassistant.labels"
     if outcome is Outcome.TOO_LARGE:
         return f"discovery takes {size:,} bytes, over the broker's packet limit: {remedy}"
-    if outcome is Outcome.REFUSED:
+    if outcome in (Outcome.REFUSED, Outcome.HELD):
         return f"the broker refused discovery: let this device publish to {topic}"
     if announced.left_out:
         return f"{announced.left_out} entities do not fit the discovery message: {remedy}"
@@ -193,6 +193,8 @@ async def run_discovery(device: Device, link: Link) -> None:
             if (payload := discovery_payload(device, announced)) != sent:
                 sent = payload
                 outcome = await link.send(topic, payload, retain=True)
+                if outcome is Outcome.HELD:
+                    link.when_released(resend)
                 if outcome is not Outcome.LOST:
                     device.problems.set(SUBJECT, _problem(announced, outcome, topic, len(payload)))
     finally:

@@ -60,6 +60,7 @@ class Outbox:
         self._last_write = self._disk_retry = self._space_check = time.monotonic()
         self._adopted = False
         self._closed = False
+        self._rewind_due = False
         self._adopt()
         link.on_connect.append(self._send)
 
@@ -75,7 +76,11 @@ class Outbox:
     def backlog(self) -> bool:
         """Whether a new message would have to wait."""
         flying = len(self._queue.flying)
-        return not self._link.connected or flying >= MAX_IN_FLIGHT or self._queue.depth > flying
+        return not self._link.connected or flying >= MAX_IN_FLIGHT or self._sendable > flying
+
+    @property
+    def _sendable(self) -> int:
+        return self.depth - self._queue.held
 
     def put(self, topic: str, payload: bytes) -> None:
         self._queue.add(topic, payload, late=not self._link.connected)
@@ -94,7 +99,7 @@ class Outbox:
     async def close(self, timeout: float) -> None:
         """Deliver what the broker takes within `timeout`, and store the rest."""
         deadline = time.monotonic() + timeout
-        while self.depth and self._link.connected and time.monotonic() < deadline:
+        while self._sendable and self._link.connected and time.monotonic() < deadline:
             await self._step()
             await asyncio.sleep(0.005)
         self._closed = True
@@ -118,6 +123,10 @@ class Outbox:
 
     def _send(self) -> None:
         queue = self._queue
+        if self._rewind_due:
+            if not queue.flying:
+                self._wake.set()
+            return
         while queue.ready and len(queue.flying) < MAX_IN_FLIGHT:
             if queue.lost or self._closed or not self._link.connected:
                 return
@@ -129,10 +138,12 @@ class Outbox:
             self._wake.set()
 
     def _settle(self, entry: Entry, outcome: Outcome) -> None:
-        self._queue.land(entry, lost=outcome is Outcome.LOST)
+        self._queue.land(entry, lost=outcome is Outcome.LOST, held=outcome is Outcome.HELD)
         if outcome is Outcome.LOST:
             return
-        if outcome is not Outcome.DELIVERED:
+        if outcome is Outcome.HELD:
+            self._link.when_released(self._ask_rewind)
+        elif outcome is not Outcome.DELIVERED:
             self._queue.dropped += 1
             why = (
                 f"its {len(entry.payload):,} bytes are over the broker's packet limit"
@@ -140,6 +151,10 @@ class Outbox:
                 else "the broker refused it; check the broker's access rules"
             )
             self._notice(_REJECTED, f"dropped a message on {entry.topic}: {why}")
+        self._send()
+
+    def _ask_rewind(self) -> None:
+        self._rewind_due = bool(self._queue.held)
         self._send()
 
     @property
@@ -165,7 +180,7 @@ class Outbox:
             queue, now = self._queue, time.monotonic()
             if now >= self._disk_retry:
                 self._adopt()
-            await self._trim()
+            await self._rewind_and_trim()
             if len(queue.ready) < PAGE // 2:
                 await self._load()
             self._send()
@@ -219,8 +234,16 @@ class Outbox:
         self._queue.dropped += gone + dropped
         return gone
 
-    async def _trim(self) -> None:
+    async def _rewind_and_trim(self) -> None:
         queue, limit = self._queue, self.settings.max_mb * 1e6
+        if queue.held and queue.size > limit:
+            # The oldest are among the held. Reaching them is costly, so room is made for a while.
+            self._rewind_due, limit = True, 0.9 * limit
+        if self._rewind_due and queue.flying:
+            return
+        if self._rewind_due:
+            queue.rewind()
+            self._rewind_due = False
         while queue.size > limit and (queue.ready or await self._load()):
             if queue.ready:
                 queue.drop_first()

@@ -2,6 +2,7 @@
 
 A message is *behind* until it is loaded into `ready`, then *flying* until the link answers. Apart
 from that, it is *unsaved* until it is on disk. Only a page of saved messages is ever in memory.
+A message whose topic the link holds back is *held*: passed over, until the queue is rewound.
 """
 
 import math
@@ -23,6 +24,7 @@ class Entry:
     since: float
     #: It has waited for a connection.
     late: bool
+    held: bool = False
 
     @property
     def size(self) -> int:
@@ -34,6 +36,7 @@ class OutboxQueue:
         self.depth = 0
         self.size = 0
         self.dropped = 0
+        self.held = 0
         self.ready: deque[Entry] = deque()
         self.flying: dict[int, Entry] = {}
         #: Sent in vain. They return to `ready` together, once nothing else is flying.
@@ -47,7 +50,7 @@ class OutboxQueue:
 
     @property
     def behind(self) -> int:
-        return self.depth - len(self.ready) - len(self.flying) - len(self.lost)
+        return self.depth - len(self.ready) - len(self.flying) - len(self.lost) - self.held
 
     @property
     def longest_unsaved_wait(self) -> float:
@@ -69,17 +72,27 @@ class OutboxQueue:
         self.flying[entry.id] = entry
         return entry
 
-    def land(self, entry: Entry, *, lost: bool) -> None:
+    def land(self, entry: Entry, *, lost: bool, held: bool = False) -> None:
         """A flying message has its outcome."""
         del self.flying[entry.id]
         if lost:
             entry.late = True
             self.lost.append(entry)
+        elif held:
+            entry.late = entry.held = True
+            self.held += 1
         else:
             self._remove(entry)
         if self.lost and not self.flying:
             self.ready.extendleft(sorted(self.lost, key=lambda each: -each.id))
             self.lost.clear()
+
+    def rewind(self) -> None:
+        """Start again from the oldest message. Nothing may be flying."""
+        for entry in self.unsaved.values():
+            entry.held = False
+        self.ready.clear()
+        self.loaded_through = self.held = 0
 
     def drop_first(self) -> None:
         self._remove(self.ready.popleft())
@@ -98,6 +111,7 @@ class OutboxQueue:
                 excess -= entry.size
         for entry in victims.values():
             self._remove(entry)
+            self.held -= entry.held
         self.ready = deque(entry for entry in self.ready if entry.id not in victims)
         self.dropped += len(victims)
         return len(victims)
@@ -106,7 +120,10 @@ class OutboxQueue:
         """Take the next page from disk; an empty one means that the disk has no more."""
         entries = [Entry(*row, since=-math.inf, late=True) for row in rows]
         self.loaded_through = entries[-1].id if entries else self.saved_through
+        stale = set(self.stale)
         for entry in entries:
+            if entry.id in stale:
+                continue
             if entry.topic:
                 self.ready.append(entry)
             else:
@@ -134,8 +151,8 @@ class OutboxQueue:
         for entry in waiting:
             entry.id += last_id
         self.unsaved = OrderedDict((entry.id, entry) for entry in waiting)
-        self.ready.clear()
-        self.loaded_through, self.saved_through = 0, last_id
+        self.rewind()
+        self.saved_through = last_id
         self._last_id += last_id
         self.depth += depth
         self.size += size
@@ -144,13 +161,14 @@ class OutboxQueue:
     def forget_disk(self) -> int:
         """Keep what memory holds, count the rest as dropped, and say how many that was."""
         loaded = (*self.flying.values(), *self.lost, *self.ready)
-        held = {**self.unsaved, **{entry.id: entry for entry in loaded}}
-        gone = max(0, self.depth - len(held))
-        self.unsaved = OrderedDict(sorted(held.items()))
+        kept = {**self.unsaved, **{entry.id: entry for entry in loaded}}
+        gone = max(0, self.depth - len(kept))
+        self.unsaved = OrderedDict(sorted(kept.items()))
         self.stale = []
         self.saved_through = 0
-        self.depth = len(held)
-        self.size = sum(entry.size for entry in held.values())
+        self.depth = len(kept)
+        self.held = sum(entry.held for entry in kept.values())
+        self.size = sum(entry.size for entry in kept.values())
         self.dropped += gone
         return gone
 

@@ -65,6 +65,7 @@ class Publisher:
         """New cameras start as unavailable; removed ones lose their retained summary."""
         for camera in self.summaries.keys() - cameras:
             del self.summaries[camera]
+            self._problems.set(f"snapshot {camera}", None)
             self._link.retain(self._topics.summary(camera), b"")
         for camera in cameras:
             if camera not in self.summaries:

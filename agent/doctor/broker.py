@@ -1,14 +1,21 @@
 """Checks of the broker login and of the certificates that it uses."""
 
 import asyncio
+import contextlib
 import ssl
 import time
 from collections.abc import Iterator
 
 from agent.config.mqtt import MqttSettings
 from agent.doctor.verdicts import Verdict, failed, ok, warning
+from agent.link import reasons
 from agent.link.client import broker_name
+from agent.link.dialling import ALLOW_RETAIN, NO_RETAIN
+from agent.link.inquiry import Inquiry
 from agent.link.link import Link
+from agent.link.outgoing import Outgoing, packet_size
+from agent.messages.payloads import Reply, encode
+from agent.messages.topics import Topics
 from agent.support.errors import Failure
 
 RENEW_DAYS = 30
@@ -30,19 +37,44 @@ _REMEDIES = (
 )  # fmt: skip
 
 
-def check_broker(mqtt: MqttSettings) -> Verdict:
-    async def log_in() -> None:
-        # Under an id of its own: the device's would throw a running daemon off the broker.
-        link = Link(mqtt)
-        await link.connect()
-        await link.close()
-
+def check_broker(mqtt: MqttSettings, topics: Topics | None = None) -> Verdict:
+    """With `topics`, also whether the device's messages arrive."""
     try:
-        asyncio.run(log_in())
+        return asyncio.run(_log_in(mqtt, topics))
     except Failure as error:
         return failed("broker", error, broker_remedy(str(error)))
-    user = mqtt.username or mqtt.address.username
-    return ok("broker", f"logged in to {broker_name(mqtt)}" + (f" as {user}" if user else ""))
+
+
+async def _log_in(mqtt: MqttSettings, topics: Topics | None) -> Verdict:
+    # Under an id of its own: the device's would throw a running daemon off the broker.
+    link = Link(mqtt)
+    await link.connect()
+    await link.close()
+    user = mqtt.username or link.broker.address.username
+    login = f"logged in to {broker_name(link.broker)}" + (f" as {user}" if user else "")
+    limits = reasons.Limits()
+    with contextlib.closing(Inquiry(link.broker, link.client_id, limits)) as inquiry:
+        if not await inquiry.open():
+            return ok("broker", f"{login}; without MQTT 5 it cannot tell whether messages arrive")
+        if not limits.retain:
+            return failed("broker", NO_RETAIN, ALLOW_RETAIN)
+        if not topics:
+            return ok("broker", login)
+        # A reply that nobody waits for is the one message of a device that changes nothing.
+        topic, payload = topics.reply, encode(Reply(id=link.client_id, ok=True))
+        size = packet_size(topic, payload)
+        code = await inquiry.send(Outgoing(topic, payload, 1, False, False, [], size))
+    remedy = (
+        f"let this login write below {topics.below('')}; the shipped rules need mqtt.username to "
+        f"equal device.id ({topics.device}). Rules that go by client id cannot be checked here"
+    )
+    if code in reasons.DENIED:
+        return failed(
+            "broker", f"{login}, but its messages do not arrive: {topic} is denied", remedy
+        )
+    if code is None or code >= reasons.FIRST_FAILURE:
+        return warning("broker", f"{login}, but a message on {topic} was not acknowledged", remedy)
+    return ok("broker", login)
 
 
 def broker_remedy(cause: str) -> str:

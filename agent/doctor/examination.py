@@ -10,6 +10,7 @@ from agent.daemon.control import ask_state
 from agent.doctor import broker, inference, machine, service_view
 from agent.doctor.running import check_state
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
+from agent.messages.topics import Topics
 from agent.support.errors import EdgesightError
 from agent.support.paths import SYSTEM_CONFIG
 from agent.updates.effective import effective_settings
@@ -24,7 +25,7 @@ def examine(config: Path) -> Iterator[Verdict]:
     settings = yield from _check_config(config, of_service)
     if settings:
         yield from _check_device(settings, of_service)
-        yield broker.check_broker(settings.mqtt)
+        yield broker.check_broker(settings.mqtt, Topics(settings.mqtt.prefix, settings.device_id))
         yield from broker.check_certificates(settings.mqtt)
     else:
         yield inference.check_runtime(Settings().inference)

@@ -17,7 +17,7 @@ class Access:
         self._wanted = wanted and (mqtt.protocol, mqtt.qos) != ("5", 1)
         self._reachable = True
         self._checked: set[str] = set()
-        #: Access rules may go by client id, so a denial counts once the device's own id has had one.
+        #: Rules may go by client id, so a denial counts once the device's own id has had one.
         self.trusted = False
 
     def unchecked(self, topic: str) -> bool:
@@ -41,8 +41,9 @@ class Access:
         self.trusted = own_code in reasons.DENIED
         self._wanted = self.trusted
 
-    def connection_ended(self, rules_may_have_changed: bool) -> None:
+    def connection_ended(self) -> None:
         self._inquiry.close()
         self._reachable = True
-        if rules_may_have_changed:
-            self._checked.clear()
+
+    def forget(self) -> None:
+        self._checked.clear()

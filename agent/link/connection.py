@@ -23,7 +23,7 @@ from agent.support.threads import abandonable
 
 _CLOSED_EARLY = (
     "it closed the connection without an answer (does it want TLS, a client certificate or "
-    "another mqtt.protocol? The network may also have cut it)"
+    "another mqtt.protocol? Or the network cut it, or a cluster is electing a leader)"
 )
 
 

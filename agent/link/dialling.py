@@ -1,4 +1,4 @@
-"""Opens a connection, and finds out by experiment whether the last will is what stands in its way."""
+"""Finds out by experiment whether the last will is what keeps a connection from opening."""
 
 from collections.abc import Awaitable, Callable
 
@@ -7,10 +7,8 @@ from agent.link.connection import Connection, NotConnected, Will
 #: A bad network can cut any one attempt, so the same thing must happen this often in a row.
 ROUNDS = 3
 
-NO_RETAIN = (
-    "the broker takes no retained messages, which status, state and pushes need: allow them "
-    "(Mosquitto: retain_available true; AWS IoT: iot:RetainPublish)"
-)
+NO_RETAIN = "the broker takes no retained messages, which status, state and pushes need"
+ALLOW_RETAIN = "allow them (Mosquitto: retain_available true; AWS IoT: iot:RetainPublish)"
 
 
 async def open_with_lesser_will(

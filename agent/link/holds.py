@@ -14,6 +14,7 @@ from agent.link.outgoing import Outgoing
 
 FAILED_TRIALS = 3
 FIRST_HOLD_SECONDS = 5.0
+SHORT_HOLD_SECONDS = 20.0
 LONGEST_HOLD_SECONDS = 300.0
 #: A hold that no message has renewed for this long is no longer a problem.
 FORGET_SECONDS = 30.0
@@ -74,7 +75,10 @@ class Holds:
         """Say how many that makes in a row."""
         count, smallest = self._failed.get(message.topic, (0, message.size))
         self._failed[message.topic] = count + 1, min(smallest, message.size)
-        if count + 1 >= FAILED_TRIALS:
+        hold = self._holds.get(message.topic)
+        # After a short hold it gets a whole new set of trials, in case the network was at fault.
+        settled = hold and (time.monotonic() < hold.until or hold.seconds > SHORT_HOLD_SECONDS)
+        if settled or (count + 1) % FAILED_TRIALS == 0:
             self.hold(message.topic, HANGS_UP, message.size)
         return count + 1
 

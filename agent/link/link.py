@@ -15,7 +15,7 @@ from agent.config.mqtt import MqttSettings
 from agent.link import reasons
 from agent.link.client import broker_name
 from agent.link.connection import Connection, Message, NotConnected, Will
-from agent.link.dialling import NO_RETAIN, open_with_lesser_will
+from agent.link.dialling import ALLOW_RETAIN, NO_RETAIN, open_with_lesser_will
 from agent.link.holds import Holds
 from agent.link.inquiry import Inquiry
 from agent.link.outgoing import Done, Outcome, Outgoing, packet_size
@@ -34,6 +34,10 @@ LONGEST_RETRY_SECONDS = 15.0
 STABLE_SECONDS = 5.0
 #: Between experiments with the will that led nowhere, as each is two more failed logins.
 EXPERIMENT_SECONDS = 60.0
+#: A broker that objects to a will does so at once.
+PROMPT_SECONDS = 3.0
+#: How long a tool goes round a cluster's nodes while they elect a leader.
+ELECTION_SECONDS = 30.0
 #: At a close, how long messages that have had no turn yet get to leave.
 FLUSH_SECONDS = 2.0
 
@@ -43,10 +47,6 @@ class _Subscription:
     handler: Callable[[Message], None]
     qos: int
     granted: asyncio.Future[bool]
-
-    def answered(self, granted: bool) -> None:
-        if not self.granted.done():
-            self.granted.set_result(granted)
 
 
 class Link:
@@ -110,18 +110,22 @@ class Link:
                 f"the broker takes no last will on {self._will.topic}, so nobody is told when "
                 "this device dies; check its access rules"
             )
-        return NO_RETAIN if self._will and not self._learnt.limits.retain else None
+        retains = self._learnt.limits.retain
+        return f"{NO_RETAIN}: {ALLOW_RETAIN}" if self._will and not retains else None
 
     async def connect(self) -> None:
         """One attempt at each broker in turn. Raises Failure with the causes."""
         await self._ask()
-        causes = []
+        failures = []
         for broker in sorted(self.mqtt.brokers, key=lambda each: each == self._try_last):
             try:
                 return self._adopt(await self._open(broker))
             except NotConnected as error:
-                causes.append(str(error))
-        raise Failure("; ".join(causes))
+                failures.append(error)
+        failure = NotConnected("; ".join(map(str, failures)))
+        failure.reached = any(each.reached for each in failures)
+        failure.refused = any(each.refused for each in failures)
+        raise failure
 
     async def run(self) -> None:
         """Stay connected until cancelled."""
@@ -154,7 +158,14 @@ class Link:
 
     @contextlib.asynccontextmanager
     async def session(self) -> AsyncIterator["Link"]:
-        await self.connect()
+        deadline = time.monotonic() + (ELECTION_SECONDS if self.mqtt.brokers[1:] else 0)
+        while not self._connection:
+            try:
+                await self.connect()
+            except NotConnected as error:
+                if error.refused or not error.reached or time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(FIRST_RETRY_SECONDS)
         keeper = asyncio.create_task(self.run())
         try:
             yield self
@@ -169,7 +180,7 @@ class Link:
         subscription = _Subscription(handler, qos, asyncio.get_running_loop().create_future())
         self._subscriptions[topic] = self._matcher[topic] = subscription
         if self._connection:
-            self._connection.subscribe(topic, qos, subscription.answered)
+            self._subscribe(self._connection, topic, subscription, qos)
         return subscription.granted
 
     def unsubscribe(self, topic: str) -> None:
@@ -188,7 +199,7 @@ class Link:
         done: Done | None = None,
         picture: bool = False,
     ) -> None:
-        """`done` is called once, later, with the outcome. A `picture` never keeps others waiting."""
+        """`done` is called once, later, with the outcome. A `picture` may give way to others."""
         qos = self.mqtt.qos if qos is None else qos
         listeners = [done or functools.partial(_warn, topic)]
         size = packet_size(topic, payload)
@@ -212,6 +223,18 @@ class Link:
     def when_released(self, listener: Callable[[], None]) -> None:
         """Call it once, when a message that was HELD is worth sending again."""
         self._holds.when_released(listener)
+
+    def _subscribe(
+        self, connection: Connection, topic: str, subscription: _Subscription, qos: int
+    ) -> None:
+        def answered(granted: bool) -> None:
+            if not granted and qos and self._subscriptions.get(topic) is subscription:
+                # A NATS cluster that has lost a node refuses QoS 1 for a while, but not QoS 0.
+                self._subscribe(connection, topic, subscription, 0)
+            elif not subscription.granted.done():
+                subscription.granted.set_result(granted)
+
+        connection.subscribe(topic, qos, answered)
 
     def _send_retained(self, topic: str) -> None:
         def done(outcome: Outcome) -> None:
@@ -249,10 +272,12 @@ class Link:
             await connection.open(broker, self.client_id, will)
             return connection
 
+        began = time.monotonic()
         try:
             connection, will = await attempt(self._will), self._will
         except NotConnected as error:
-            if not (self._will and error.reached) or time.monotonic() < self._next_experiment:
+            prompt = error.reached and time.monotonic() - began < PROMPT_SECONDS
+            if not (self._will and prompt) or began < self._next_experiment:
                 raise
             if not (found := await open_with_lesser_will(attempt, self._will)):
                 self._next_experiment = time.monotonic() + EXPERIMENT_SECONDS
@@ -271,7 +296,7 @@ class Link:
         since = time.monotonic()
         connection.ended.add_done_callback(lambda _: self._ended(connection, sender, since))
         for topic, subscription in self._subscriptions.items():
-            connection.subscribe(topic, subscription.qos, subscription.answered)
+            self._subscribe(connection, topic, subscription, subscription.qos)
         for topic in self._retained:
             self._send_retained(topic)
         self._announce(self.on_connect)
@@ -293,10 +318,9 @@ class Link:
         self._question_is_denial = bool(sender.denied)
         self._explained = bool(trial or sender.denied or connection.goodbye in reasons.DENIED)
         self._try_last = self.broker if connection.timed_out or not sender.answered else None
-        self._learnt.access.connection_ended(rules_may_have_changed=lasted > STABLE_SECONDS)
+        self._learnt.access.connection_ended()
         if lasted > STABLE_SECONDS:
-            # A broker that has restarted may have a higher limit, which 3.1.1 does not tell.
-            self._learnt.limits.packet = reasons.Limits().packet
+            self._learnt.forget_settings()
         self._announce(self.on_disconnect)
 
     @staticmethod

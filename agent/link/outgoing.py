@@ -54,5 +54,6 @@ class Outgoing:
 
 
 def packet_size(topic: str, payload: bytes) -> int:
-    """With the longest header that it can have."""
-    return len(topic.encode()) + len(payload) + 10
+    """Under MQTT 5 at QoS 1; otherwise it is up to three bytes less."""
+    body = len(topic.encode()) + len(payload) + 5
+    return 1 + (body.bit_length() + 6) // 7 + body

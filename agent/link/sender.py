@@ -31,6 +31,18 @@ class Learnt:
         self.access = Access(mqtt, self.limits, wanted=device)
         self.pace = Pace()
         self.uplink = Uplink()
+        #: The smallest message that was called too large, by topic and whether it was retained.
+        self._too_large: dict[tuple[str, bool], int] = {}
+
+    def too_large(self, message: Outgoing) -> bool:
+        known = self._too_large.get((message.topic, message.retain), self.limits.packet + 1)
+        return message.size >= known or message.size > self.limits.packet
+
+    def forget_settings(self) -> None:
+        """The broker may have restarted with other limits and rules, which 3.1.1 does not tell."""
+        self.limits.packet = reasons.Limits().packet
+        self._too_large.clear()
+        self.access.forget()
 
     def verdict(self, message: Outgoing, code: int | None) -> Outcome | None:
         """Act on a reason code. None means that it says nothing final about the message."""
@@ -38,7 +50,7 @@ class Learnt:
             self.holds.passed(message)
             return Outcome.DELIVERED
         if code == reasons.PACKET_TOO_LARGE:
-            self.limits.packet = min(self.limits.packet, message.size - 1)
+            self._too_large[message.topic, message.retain] = message.size
             return Outcome.TOO_LARGE
         if code in reasons.DENIED and self.device:
             self.holds.hold(message.topic, holds.DENIED)
@@ -72,6 +84,7 @@ class Sender:
         self._newest: dict[str, Outgoing] = {}
         #: Retained messages that wait for their topic's turn, while others go by.
         self._spaced: set[Outgoing] = set()
+        #: Sent on since the last ping. Mosquitto may acknowledge a message and then hang up on it.
         self._unconfirmed_topics: set[str] = set()
         self._checking: asyncio.Task[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -138,7 +151,7 @@ class Sender:
                 return
 
     def _obstacle(self, message: Outgoing) -> Outcome | None:
-        if message.size > self._limits.packet:
+        if self._learnt.too_large(message):
             return Outcome.TOO_LARGE
         if message.retain and not (self._limits.retain or self._learnt.device):
             return Outcome.REFUSED
@@ -181,17 +194,21 @@ class Sender:
     def _transmit(self, flight: _Flight) -> None:
         message, answered = flight.message, functools.partial(self._answered, flight)
         qos, retain = min(message.qos, self._limits.qos), message.retain and self._limits.retain
-        if qos:
-            self._connection.publish(message.topic, message.payload, qos, retain, answered)
-            self._watch_soon()
-        elif flight.alone or message.picture:
-            # The answer to a ping shows that the broker has read all that came before it.
-            self._connection.publish(message.topic, message.payload, 0, retain, lambda _: None)
-            self._connection.ping(lambda: answered(0))
+
+        def confirm(code: int) -> None:
+            """The answer to a ping shows that the broker has read the message, and stayed."""
+            if code:
+                answered(code)
+            else:
+                self._connection.ping(lambda: answered(0))
+
+        if flight.alone or (message.picture and not qos):
+            self._connection.publish(message.topic, message.payload, qos, retain, confirm)
         else:
             self._unconfirmed_topics.add(message.topic)
-            written = functools.partial(self._written, flight)
-            self._connection.publish(message.topic, message.payload, 0, retain, written)
+            done = answered if qos else functools.partial(self._written, flight)
+            self._connection.publish(message.topic, message.payload, qos, retain, done)
+        self._watch_soon()
 
     async def _check(self, flight: _Flight) -> None:
         access, message = self._learnt.access, flight.message
