@@ -116,7 +116,7 @@ class Supervisor:
         settings, link = self.settings, self.link
         log.info(
             "edgesight %s: device %s, broker %s",
-            *(__version__, settings.device_id, broker_name(settings.mqtt)),
+            *(__version__, settings.device_id, ", ".join(map(broker_name, settings.mqtt.brokers))),
         )
         link.retain(self.topics.status, payloads.ONLINE)
         link.on_connect.insert(0, self._connected)
@@ -159,7 +159,7 @@ class Supervisor:
         self.problems.set("board", ", ".join(board.throttled or ()) or None)
 
     def _connected(self) -> None:
-        log.info("connected to %s", broker_name(self.settings.mqtt))
+        log.info("connected to %s", broker_name(self.link.broker))
         self.problems.set("broker", self.link.problem)
 
     async def apply(self, plan: Plan, strict: bool) -> None:

@@ -6,6 +6,8 @@ import ssl
 import time
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from agent.config.mqtt import MqttSettings
 from agent.doctor.verdicts import Verdict, failed, ok, warning
 from agent.link import reasons
@@ -37,6 +39,15 @@ _REMEDIES = (
 )  # fmt: skip
 
 
+def check_brokers(mqtt: MqttSettings, topics: Topics) -> Iterator[Verdict]:
+    """One that cannot be reached is a warning, as long as the device has another."""
+    verdicts = [check_broker(broker, topics) for broker in mqtt.brokers]
+    has_another = any(verdict.level != "failed" for verdict in verdicts)
+    for verdict in verdicts:
+        passed_over = has_another and verdict.detail.startswith("cannot connect")
+        yield replace(verdict, level="warning") if passed_over else verdict
+
+
 def check_broker(mqtt: MqttSettings, topics: Topics | None = None) -> Verdict:
     """With `topics`, also whether the device's messages arrive."""
     try:
@@ -50,7 +61,8 @@ async def _log_in(mqtt: MqttSettings, topics: Topics | None) -> Verdict:
     link = Link(mqtt)
     await link.connect()
     await link.close()
-    user = mqtt.username or link.broker.address.username
+    # A user name in an address may be a token.
+    user = mqtt.username
     login = f"logged in to {broker_name(link.broker)}" + (f" as {user}" if user else "")
     limits = reasons.Limits()
     with contextlib.closing(Inquiry(link.broker, link.client_id, limits)) as inquiry:

@@ -25,7 +25,8 @@ def examine(config: Path) -> Iterator[Verdict]:
     settings = yield from _check_config(config, of_service)
     if settings:
         yield from _check_device(settings, of_service)
-        yield broker.check_broker(settings.mqtt, Topics(settings.mqtt.prefix, settings.device_id))
+        topics = Topics(settings.mqtt.prefix, settings.device_id)
+        yield from broker.check_brokers(settings.mqtt, topics)
         yield from broker.check_certificates(settings.mqtt)
     else:
         yield inference.check_runtime(Settings().inference)

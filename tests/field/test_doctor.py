@@ -7,10 +7,11 @@ import pytest
 from agent.config.mqtt import MqttSettings, TlsSettings
 from agent.config.settings import Settings
 from agent.doctor import machine
-from agent.doctor.broker import check_broker, check_certificates
+from agent.doctor.broker import check_broker, check_brokers, check_certificates
 from agent.doctor.running import check_state
 from agent.doctor.service_view import check_sandbox
 from agent.messages.payloads import CameraState, ModelState, State
+from agent.messages.topics import Topics
 from tests.field.sysfs import FIRMWARE, ZONE, write_tree
 from tests.harness.programs import edgesight, need_program
 
@@ -118,6 +119,17 @@ def test_a_closed_port_is_named_without_the_password(make_broker):
     verdict = check_broker(MqttSettings(url=f"mqtt://me:hunter2@127.0.0.1:{make_broker().port}"))
     assert "start the broker" in verdict.remedy
     assert "hunter2" not in str(verdict)
+
+
+def test_each_of_several_brokers_is_tried(make_broker):
+    down, up = make_broker(), make_broker().start()
+    mqtt = MqttSettings(url=(down.url, f"mqtt://hunter2@127.0.0.1:{up.port}"))
+    verdicts = list(check_brokers(mqtt, Topics("edgesight", "porch")))
+    assert [verdict.level for verdict in verdicts] == ["warning", "ok"]
+    assert down.url in verdicts[0].detail and up.url in verdicts[1].detail
+    assert "hunter2" not in str(verdicts)
+    up.stop()
+    assert {each.level for each in check_brokers(mqtt, Topics("edgesight", "porch"))} == {"failed"}
 
 
 def test_a_clock_in_the_past_fails(monkeypatch):
