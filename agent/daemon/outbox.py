@@ -116,8 +116,6 @@ class Outbox:
             unstored = self.depth if self._disturbed else len(self._queue.unsaved)
             if "_store" in vars(self):
                 await asyncio.to_thread(self._store.close)
-            if self._adopted and self.depth:
-                await asyncio.to_thread(self._tally.write, self.depth, self.dropped)
         if unstored:
             log.error("outbox: %d messages could not be stored", unstored)
 
@@ -223,6 +221,8 @@ class Outbox:
                 totals = self._store.totals()
                 self._queue.adopt(*totals)
                 self._saved_dropped = totals.dropped
+                if lost := self._store.lost:
+                    self._notice_damage(f"{self._path} has lost {lost:,} messages")
             elif gone := self._count_lost_file():
                 self._notice_damage(f"{self._path} has vanished with {gone:,} messages")
             self._adopted = True
@@ -230,7 +230,7 @@ class Outbox:
             self._disk_failed(error)
 
     def _count_lost_file(self) -> int:
-        gone, dropped = self._tally.read()
+        gone, dropped, _ = self._tally.read()
         self._queue.dropped += gone + dropped
         return gone
 
@@ -286,7 +286,6 @@ class Outbox:
             self._disk_failed(error)
             return
         queue.mark_saved(entries)
-        self._tally.clear()
         self._saved_dropped, self._last_write = dropped, time.monotonic()
         self._disk_retry = self._last_write
         self._problems.set(_DISK, None)

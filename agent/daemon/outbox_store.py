@@ -9,12 +9,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from agent.daemon.outbox_tally import Count, Tally
 from agent.support.errors import Failure, one_line
 from agent.support.files import sync_folder
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+#: So few messages are as quickly counted as not.
+FEW = 512
 
 _SCHEMA = f"""
 BEGIN;
@@ -57,7 +60,11 @@ class OutboxStore:
     """Every method raises Failure, or Unreadable, with the cause."""
 
     def __init__(self, path: Path) -> None:
+        #: How many messages `totals` found missing.
+        self.lost = 0
         self._path = path
+        self._tally = Tally(path.parent)
+        self._noted: Count | None = None
         self._connection: sqlite3.Connection | None = None
         self._as_left = self._on_disk()
 
@@ -67,13 +74,22 @@ class OutboxStore:
         return self._connection is not None and self._on_disk() != self._as_left
 
     def totals(self) -> Totals:
+        """What an earlier run left. Messages that the file has lost since count as dropped."""
+        noted = self._tally.read()
         with self._database() as database:
-            row = database.execute(
-                "SELECT *, (SELECT coalesce(max(id), 0) FROM messages) FROM totals"
-            ).fetchone()
-        if row is None or not all(type(value) is int and value >= 0 for value in row):
-            raise Unreadable("its totals are damaged")
-        return Totals(*row)
+            stated = _totals(database)
+            depth, size = _checked(database, stated)
+            # SQLite silently ends its log at the first frame that is damaged.
+            lost = max(0, min(noted.stored, noted.last_id - stated.last_id))
+            if depth != noted.stored:
+                lost += max(0, stated.depth - depth)
+            totals = Totals(depth, size, max(stated.dropped, noted.dropped) + lost, stated.last_id)
+            if totals != stated:
+                # On a read-only card the backlog must still go out.
+                with contextlib.suppress(sqlite3.OperationalError), self._changing(database):
+                    database.execute("UPDATE totals SET depth=?, bytes=?, dropped=?", totals[:3])
+        self.lost = lost
+        return totals
 
     def read(self, after: int, limit: int) -> list[Row]:
         with self._database() as database:
@@ -91,7 +107,7 @@ class OutboxStore:
         if self.disturbed:
             self._write_again()
         bodies = ((number, topic.encode() + b"\0" + payload) for number, topic, payload in added)
-        with self._database() as database, database:
+        with self._database() as database, self._changing(database):
             database.executemany("DELETE FROM messages WHERE id = ?", zip(removed, strict=True))
             database.executemany(
                 "INSERT OR IGNORE INTO messages VALUES (?, ?, ?)",
@@ -122,6 +138,21 @@ class OutboxStore:
             with contextlib.suppress(sqlite3.Error):
                 self._connection.close()
             self._connection = None
+            if self._noted and not Path(f"{self._path}-wal").exists():
+                # An older release may now empty the file, and leave the tally as it is.
+                self._tally.write(self._noted._replace(last_id=0), sync=True)
+
+    @contextlib.contextmanager
+    def _changing(self, database: sqlite3.Connection) -> Iterator[None]:
+        """A transaction. Wherever it is cut short, the tally names no message that has left."""
+        with database:
+            yield
+            totals = _totals(database)
+            count = Count(totals.depth, totals.dropped, totals.last_id)
+            if count.last_id < (self._noted or self._tally.read()).last_id:
+                self._tally.write(count, sync=True)
+        self._tally.write(count)
+        self._noted = count
 
     def _on_disk(self) -> dict[int, int]:
         """The sizes of the file and its log, by inode."""
@@ -196,6 +227,27 @@ class OutboxStore:
             database.close()
             raise
         return database
+
+
+def _totals(database: sqlite3.Connection) -> Totals:
+    query = "SELECT *, (SELECT coalesce(max(id), 0) FROM messages) FROM totals"
+    row = database.execute(query).fetchone()
+    if row is None or not all(type(value) is int and value >= 0 for value in row):
+        raise Unreadable("its totals are damaged")
+    return Totals(*row)
+
+
+def _checked(database: sqlite3.Connection, stated: Totals) -> tuple[int, int]:
+    """The depth and size. They have no checksum, so any that look odd are counted afresh."""
+    first_id, file_size = database.execute(
+        "SELECT (SELECT coalesce(min(id), 1) FROM messages), page_count * page_size "
+        "FROM pragma_page_count, pragma_page_size"
+    ).fetchone()
+    if FEW < stated.depth == stated.last_id - first_id + 1 and stated.size < file_size:
+        return stated.depth, stated.size
+    query = "SELECT count(*), coalesce(sum(length(body)), 0) FROM messages"
+    depth, size = database.execute(query).fetchone()
+    return depth, size
 
 
 def _unpack(number: int, checksum: int, body: bytes) -> Row:

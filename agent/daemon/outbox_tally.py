@@ -1,12 +1,20 @@
-"""What the outbox held at a clean stop, noted beside it so that a lost file can be counted."""
+"""What the outbox's file last held, noted beside it so that what it loses can be counted."""
 
 import contextlib
+import os
+import struct
+import zlib
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
+_FIELDS = struct.Struct("<3Q")
 
-from agent.support.errors import InputError
-from agent.support.files import read_bounded, write_atomically
+
+class Count(NamedTuple):
+    stored: int = 0
+    dropped: int = 0
+    #: Of the newest message, while SQLite's log may be all that holds it.
+    last_id: int = 0
 
 
 class Tally:
@@ -15,17 +23,21 @@ class Tally:
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "outbox.tally"
 
-    def read(self) -> tuple[int, int]:
-        """The messages that were stored, and those dropped before."""
+    def read(self) -> Count:
+        with contextlib.suppress(OSError, struct.error), self._path.open("rb") as file:
+            fields = file.read(_FIELDS.size)
+            if file.read(4) == zlib.crc32(fields).to_bytes(4):
+                return Count(*_FIELDS.unpack(fields))
+        return Count()
+
+    def write(self, count: Count, *, sync: bool = False) -> None:
+        """In place, which costs the card one page now and then."""
+        fields = _FIELDS.pack(*count)
         try:
-            return msgspec.json.decode(read_bounded(self._path, 100), type=tuple[int, int])
-        except (InputError, ValueError):
-            return 0, 0
-
-    def write(self, stored: int, dropped: int) -> None:
-        with contextlib.suppress(OSError):
-            write_atomically(self._path, msgspec.json.encode((stored, dropped)))
-
-    def clear(self) -> None:
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o644), "wb", 0) as file:
+                file.write(fields + zlib.crc32(fields).to_bytes(4))
+                if sync:
+                    os.fsync(file.fileno())
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._path.unlink()

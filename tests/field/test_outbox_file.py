@@ -1,7 +1,9 @@
 """The outbox's file is deleted, emptied or replaced from outside."""
 
 import asyncio
+import contextlib
 import shutil
+import sqlite3
 
 import pytest
 
@@ -86,3 +88,47 @@ def test_deleting_the_file_after_delivery_counts_nothing(tmp_path):
     (tmp_path / FILE_NAME).unlink()
     rig = drain_with_live(tmp_path, [])[1]
     assert (rig.outbox.dropped, rig.reported) == (0, "")
+
+
+def kill_with_backlog(folder):
+    """Ten messages in the file and thirty only in its log, as a kill leaves them."""
+    leave_backlog(folder / "live", 10)
+
+    async def scenario():
+        async with running(folder / "live", connected=False) as rig:
+            for start in (10, 20, 30):
+                rig.put(range(start, start + 10))
+                await rig.saved()
+            shutil.copytree(folder / "live", folder / "killed")
+
+    asyncio.run(scenario())
+    return folder / "killed"
+
+
+@pytest.mark.parametrize("place", [0, 0.5, 0.99])
+def test_what_a_damaged_log_held_is_counted_once(tmp_path, place):
+    folder = kill_with_backlog(tmp_path)
+    log = bytearray((folder / f"{FILE_NAME}-wal").read_bytes())
+    log[int(len(log) * place)] ^= 1
+    (folder / f"{FILE_NAME}-wal").write_bytes(log)
+    delivered, rig = drain_with_live(folder, [])
+    lost = 40 - len(delivered)
+    assert lost and rig.outbox.dropped == lost and f"{lost} messages" in rig.reported
+    rig = drain_with_live(folder, [])[1]
+    assert (rig.outbox.dropped, rig.reported) == (lost, "")
+
+
+@pytest.mark.parametrize("damage", ["depth = depth - 8", "depth = depth + 8", "bytes = 1 << 40"])
+def test_damaged_totals_cost_no_message(tmp_path, damage):
+    leave_backlog(tmp_path, 1000)
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as database, database:
+        database.execute(f"UPDATE totals SET {damage}")
+    delivered, rig = drain_with_live(tmp_path, [])
+    assert (delivered, rig.outbox.dropped) == (list(range(1000)), 0)
+
+
+def test_a_backlog_that_an_older_release_delivered_is_not_counted(tmp_path):
+    leave_backlog(tmp_path, 40)
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as database, database:
+        database.execute("DELETE FROM messages")
+    assert drain_with_live(tmp_path, [])[1].outbox.dropped == 0
