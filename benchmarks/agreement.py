@@ -18,9 +18,9 @@ from agent.messages.payloads import Finding
 from agent.model.bundle import locate
 from agent.model.decoders.registry import make_decoder
 from agent.model.describe import describe
-from agent.model.preprocess import Preprocessor
-from agent.model.runtime import Session
-from agent.model.tuning_variants import REWRITES
+from agent.model.preprocess.preprocessor import Preprocessor
+from agent.runtime.session import Session
+from agent.runtime.tuning.variants import REWRITES
 from agent.support.paths import cache_dir
 from agent.tflite.reader import read_graph
 from agent.tflite.writer import write_graph

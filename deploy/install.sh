@@ -137,7 +137,7 @@ pip_install --quiet --no-cache-dir --disable-pip-version-check --prefer-binary \
     fail "pip could not install edgesight; the service is as it was${narrow:+. This Python is 32-bit, so numpy and OpenCV must come from piwheels (docs/service.md); the 64-bit system needs no such step}"
 "$release/bin/python" -P -c '
 import cv2
-from agent.model.runtime import interpreter_module
+from agent.runtime.session import interpreter_module
 interpreter_module("auto")' 2>"$release/import.log" ||
     fail "$(tail -n 1 "$release/import.log"); see docs/service.md for the systems that OpenCV and the runtime load on. The service is as it was"
 sync -f "$release"

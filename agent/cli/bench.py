@@ -20,7 +20,7 @@ from agent.messages.payloads import encode
 from agent.model.loading import load_model
 from agent.model.timing import frames_per_second, time_stages
 from agent.support.paths import cache_dir
-from agent.vision.sources.media import iter_media
+from agent.video.sources.media import iter_media
 
 
 @click.command("bench")

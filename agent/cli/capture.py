@@ -76,7 +76,7 @@ def command(
 
 def _pictures(settings: Settings, camera: str, interval: float) -> Generator[bytes, None, None]:
     if ask_state(settings.state_path) is None:
-        from agent.vision.collecting import collect_pictures
+        from agent.worker.collecting import collect_pictures
 
         yield from collect_pictures(settings, camera, interval)
         return

@@ -11,19 +11,19 @@ from agent.config.settings import Settings
 from agent.config.web import WebSettings
 from agent.daemon.web.access import read_token
 from agent.link.client import broker_name, make_client
-from agent.model.catalog import CATALOG
+from agent.model.catalog.entries import CATALOG
 from agent.model.describe import describe
-from agent.model.label_settings import unmatched_labels
+from agent.model.labels.settings import unmatched_labels
 from agent.model.loading import resolve_bundle
-from agent.model.runtime import resolve_runtime
 from agent.model.spec import ModelSpec
+from agent.runtime.session import resolve_runtime
 from agent.support.errors import EdgesightError, InputError
 from agent.support.paths import cache_dir
 from agent.support.redact import redact
 from agent.support.terminal import printable
 from agent.updates.effective import effective_settings
 from agent.updates.signature import read_public_key
-from agent.vision.sources.address import parse_address
+from agent.video.sources.address import parse_address
 
 
 @click.command("check")

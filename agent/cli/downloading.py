@@ -2,7 +2,7 @@
 
 from agent.cli.progress import progress_bar
 from agent.config.model import ModelSettings
-from agent.model.catalog import fetch_catalog
+from agent.model.catalog.entries import fetch_catalog
 from agent.support.paths import cache_dir
 
 

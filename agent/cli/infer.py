@@ -19,7 +19,7 @@ from agent.cli.options import (
 )
 from agent.cli.progress import progress_bar
 from agent.support.errors import InputError
-from agent.vision.sources.media import count_media, is_picture, iter_media, media_files
+from agent.video.sources.media import count_media, is_picture, iter_media, media_files
 
 #: From this many frames, the input is worth a progress bar and the seconds that tuning takes.
 LONG_INPUT = 50

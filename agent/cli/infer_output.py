@@ -13,14 +13,14 @@ import click
 import cv2
 
 from agent.cli.columns import columns
+from agent.events.drawing import annotate
 from agent.messages.payloads import Finding, ModelRef, Result, encode, timestamp
 from agent.model.decoders.pose import SEEN_SCORE
 from agent.model.decoders.result import Decoded
 from agent.model.spec import ModelSpec
 from agent.support.errors import InputError, one_line
 from agent.support.terminal import printable
-from agent.vision.drawing import annotate
-from agent.vision.frames import Image
+from agent.video.frames import Image
 
 MAX_ANNOTATED_SIDE = 65_500  # all that a JPEG can hold
 

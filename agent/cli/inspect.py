@@ -14,12 +14,12 @@ from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.messages.payloads import encode
 from agent.model.describe import describe_file, read_model
-from agent.model.feeding_search import search_feeding
-from agent.model.labels import indices_of
+from agent.model.labels.matching import indices_of
 from agent.model.loading import resolve_bundle
+from agent.model.preprocess.search import search_feeding
 from agent.support.errors import InputError
 from agent.support.paths import cache_dir
-from agent.vision.sources.media import iter_media, media_files
+from agent.video.sources.media import iter_media, media_files
 
 
 @click.command("inspect")

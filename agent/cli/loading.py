@@ -6,7 +6,7 @@ from agent.config.settings import InferenceSettings
 from agent.model.describe import describe
 from agent.model.loading import Model, load_model, resolve_bundle
 from agent.model.probe import probe
-from agent.model.runtime import resolve_runtime
+from agent.runtime.session import resolve_runtime
 from agent.support.paths import cache_dir
 
 

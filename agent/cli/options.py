@@ -119,7 +119,7 @@ def inference_settings(runtime: str, threads: str, tune: bool) -> InferenceSetti
 
 def model_settings(model: str, assignments: Iterable[str] = ()) -> ModelSettings:
     """The settings for a MODEL argument: a file, a folder, a zip or a catalogue name."""
-    from agent.model.catalog import CATALOG
+    from agent.model.catalog.entries import CATALOG
 
     if Path(model).exists():
         origin = {"path": str(Path(model).absolute())}

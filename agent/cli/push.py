@@ -20,7 +20,7 @@ from agent.support.errors import InputError
 
 
 def _read_picture(path: Path) -> Any:
-    from agent.vision.sources.pictures import read_picture
+    from agent.video.sources.pictures import read_picture
 
     return read_picture(path)
 

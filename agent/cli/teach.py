@@ -21,8 +21,8 @@ from agent.teach.examples import find_examples
 from agent.teach.head import Recipe
 from agent.teach.lesson import check_destination, teach
 from agent.teach.report import as_json, print_report
-from agent.vision.frames import Image
-from agent.vision.sources.pictures import MAX_PICTURE_BYTES, decode_picture
+from agent.video.frames import Image
+from agent.video.sources.pictures import MAX_PICTURE_BYTES, decode_picture
 
 MAX_STEPS = 100_000
 

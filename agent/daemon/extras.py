@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 async def _discovery(device: Device, link: Link) -> None:
-    from agent.daemon.homeassistant import run_discovery
+    from agent.daemon.homeassistant.discovery import run_discovery
 
     await run_discovery(device, link)
 

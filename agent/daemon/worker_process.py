@@ -67,7 +67,7 @@ class WorkerProcess(asyncio.Protocol):
         log_reader, log_writer = socket.socketpair()
         with theirs, log_writer:
             self._process = subprocess.Popen(
-                python_command("agent.vision.worker", str(theirs.fileno())),
+                python_command("agent.worker.main", str(theirs.fileno())),
                 env=_HEAP_SETTINGS | child_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log_writer.fileno(),

@@ -11,7 +11,7 @@ from pathlib import Path
 from agent.config.camera import CameraSettings
 from agent.config.settings import InferenceSettings, Settings
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
-from agent.model.edgetpu_host import attached_devices, library_is_installed
+from agent.runtime.edgetpu.host import attached_devices, library_is_installed
 from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError
 
@@ -35,9 +35,9 @@ def check_runtime(inference: InferenceSettings) -> Verdict:
 
 def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
     from agent.model.describe import describe
-    from agent.model.edgetpu import is_compiled
-    from agent.model.label_settings import unmatched_labels
+    from agent.model.labels.settings import unmatched_labels
     from agent.model.loading import resolve_bundle
+    from agent.runtime.edgetpu.device import is_compiled
 
     if not settings.models:
         yield skipped("model", "none yet: the device waits for its first push")
@@ -76,7 +76,7 @@ def check_models_and_tpu(settings: Settings) -> Iterator[Verdict]:
 
 
 def _check_tpu(inference: InferenceSettings, model: Path | None, wanted: bool) -> Verdict:
-    from agent.model.edgetpu import TpuUnavailable, forget_tpu, open_tpu
+    from agent.runtime.edgetpu.device import TpuUnavailable, forget_tpu, open_tpu
 
     if not (wanted or attached_devices() or library_is_installed()):
         return skipped("edge tpu", "none is attached, and no model needs one")
@@ -90,7 +90,7 @@ def _check_tpu(inference: InferenceSettings, model: Path | None, wanted: bool) -
 
 
 def check_camera(name: str, camera: CameraSettings) -> Verdict:
-    from agent.vision.capture import probe_camera
+    from agent.video.capture import probe_camera
 
     if camera.shares:
         return skipped(f"camera {name}", f"it shares the frames of {camera.shares}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from agent.daemon.board import SYS, UNDER_VOLTAGE, earlier_throttling, firmware_flags, read_board
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
 from agent.messages.payloads import timestamp
-from agent.model.edgetpu_host import page_size_problem
+from agent.runtime.edgetpu.host import page_size_problem
 
 FULL_BYTES = 10e6
 DISK_REMEDY = "make room, for example with sudo journalctl --vacuum-size=20M and sudo apt clean"

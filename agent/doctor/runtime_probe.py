@@ -12,8 +12,8 @@ def main() -> None:
         import cv2
         import numpy
 
-        from agent.model.edgetpu_probe import tiny_model
-        from agent.model.runtime import Session, resolve_runtime, runtime_version
+        from agent.runtime.edgetpu.probe import tiny_model
+        from agent.runtime.session import Session, resolve_runtime, runtime_version
 
         runtime = resolve_runtime(sys.argv[1])
         Session(tiny_model(), runtime).invoke()

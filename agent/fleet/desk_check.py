@@ -108,9 +108,9 @@ def _try_model(settings: ModelSettings, cache: Path, read_picture: ReadPicture) 
     import numpy as np
 
     from agent.model.describe import describe
-    from agent.model.edgetpu import is_compiled
     from agent.model.loading import load_model, resolve_bundle
     from agent.model.proof import check_expectations
+    from agent.runtime.edgetpu.device import is_compiled
 
     if is_compiled(Path(settings.path or "")):
         spec = describe(resolve_bundle(settings, cache), settings)

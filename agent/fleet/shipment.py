@@ -90,7 +90,7 @@ class Shipment:
 
     def _unbundle(self, entry: Content, settings: ModelSettings) -> None:
         from agent.model.bundle import locate
-        from agent.model.catalog import fetch_catalog
+        from agent.model.catalog.entries import fetch_catalog
 
         entry.pop("catalog", None)
         path = settings.path or fetch_catalog(settings.catalog or "", cache_dir())

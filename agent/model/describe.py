@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from agent.config.model import MAX_MODEL_BYTES, ModelSettings
 from agent.model.bundle import Bundle
 from agent.model.decoders.calibration import ScoreCalibration
-from agent.model.feeding import given, settle_feeding
-from agent.model.label_sources import find_labels, settle_labels
-from agent.model.labels import indices_of, is_background
+from agent.model.labels.matching import indices_of, is_background
+from agent.model.labels.sources import find_labels, settle_labels
+from agent.model.preprocess.feeding import given, settle_feeding
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.recognisers.registry import recognise
 from agent.model.spec import ModelSpec, Origin, Value

@@ -14,10 +14,10 @@ from agent.model.bundle import Bundle, locate
 from agent.model.decoders.registry import make_decoder
 from agent.model.decoders.result import Decoded
 from agent.model.describe import describe, with_filters
-from agent.model.edgetpu import TpuUnavailable, is_compiled, open_tpu
-from agent.model.engine import Engine, cpu_engine, tpu_engine
-from agent.model.preprocess import Preprocessor
+from agent.model.preprocess.preprocessor import Preprocessor
 from agent.model.spec import ModelSpec
+from agent.runtime.edgetpu.device import TpuUnavailable, is_compiled, open_tpu
+from agent.runtime.engine import Engine, cpu_engine, tpu_engine
 from agent.support.errors import EdgesightError, InputError
 from agent.support.files import sha256_of
 
@@ -73,7 +73,7 @@ class Model:
 def resolve_bundle(settings: ModelSettings, cache_dir: Path) -> Bundle:
     """The model's files on disk, downloaded first if need be."""
     if settings.catalog:
-        from agent.model.catalog import fetch_catalog
+        from agent.model.catalog.entries import fetch_catalog
 
         bundle = locate(fetch_catalog(settings.catalog, cache_dir), cache_dir)
     else:

@@ -32,7 +32,7 @@ def probe(model: Path, input_shape: Shape, runtime: str) -> list[Shape]:
 
 
 def _print_output_shapes(model: str, runtime: str, *shape: str) -> None:
-    from agent.model.runtime import Session
+    from agent.runtime.session import Session
     from agent.tflite.repair import repair
 
     try:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from agent.model.preprocess import level_table
+from agent.model.preprocess.preprocessor import level_table
 from agent.model.spec import ModelSpec
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.editing import join

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from agent.config.model import ModelSettings
 from agent.model.bundle import Bundle
 from agent.model.describe import ModelFile, describe_file, read_model
-from agent.model.preprocess import Preprocessor
-from agent.model.runtime import Session
+from agent.model.preprocess.preprocessor import Preprocessor
 from agent.model.spec import ModelSpec, Origin, numbers
 from agent.model.tensors import read_input, refuse_unusable
-from agent.model.tuning import usable_cores
-from agent.model.tuning_variants import as_int8
+from agent.runtime.session import Session
+from agent.runtime.tuning.choice import usable_cores
+from agent.runtime.tuning.variants import as_int8
 from agent.support.errors import InputError
 from agent.teach.adapter import standard_input
 from agent.teach.head import Floats, Head

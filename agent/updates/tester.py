@@ -18,7 +18,7 @@ from agent.support.child import child_environment, describe_exit, python_command
 from agent.support.errors import one_line
 from agent.updates.machine import Setback
 
-TRIAL_MODULE = "agent.vision.trial"
+TRIAL_MODULE = "agent.worker.trial"
 WATCH_SECONDS = 0.05
 #: The default memory limit, as a share of what is free: the worker must load the model too.
 SHARE_OF_FREE_MEMORY = 0.75

@@ -9,10 +9,10 @@ import pytest
 from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.config.typed import to_typed
-from agent.model import engine
 from agent.model.loading import load_model
-from agent.model.tuning import Tuning
-from agent.model.tuning_variants import REWRITES, choose_variant
+from agent.runtime import engine
+from agent.runtime.tuning.choice import Tuning
+from agent.runtime.tuning.variants import REWRITES, choose_variant
 from agent.tflite.reader import read_graph
 from agent.tflite.repair import repair
 from agent.tflite.rewrite.common import NotRewritable, check_rewritable

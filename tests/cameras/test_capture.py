@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
 from agent.support.errors import Failure
-from agent.vision.capture import Capture, probe_camera
-from agent.vision.picture_health import PictureHealth
-from agent.vision.sources.address import parse_address
-from agent.vision.sources.media import iter_media
-from agent.vision.sources.mjpeg import JpegSplitter
+from agent.video.capture import Capture, probe_camera
+from agent.video.picture_health import PictureHealth
+from agent.video.sources.address import parse_address
+from agent.video.sources.media import iter_media
+from agent.video.sources.mjpeg import JpegSplitter
 from tests.harness.cameras import (
     MjpegServer,
     Played,

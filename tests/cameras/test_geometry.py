@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
-from agent.vision.frames import Frame, arrange
+from agent.video.frames import Frame, arrange
 from tests.harness.cameras import Played, decoded
 from tests.harness.models import blob_detector, blob_frame
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from agent.support.errors import InputError
-from agent.vision.sources.media import count_media, iter_media
-from agent.vision.sources.pictures import decode_picture
+from agent.video.sources.media import count_media, iter_media
+from agent.video.sources.pictures import decode_picture
 from tests.harness.cameras import jpeg, numbered_picture, read_number, write_video
 
 BGR = numbered_picture(5, (96, 64))

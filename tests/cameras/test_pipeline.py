@@ -12,11 +12,11 @@ import pytest
 from agent.config.settings import Settings
 from agent.messages.worker import Answer, Configure, Heartbeat, Observed, Trigger
 from agent.model.loading import Model
-from agent.vision.models import ModelPool
-from agent.vision.motion import MotionGate
-from agent.vision.pacing import Pacer
-from agent.vision.picture_health import PictureHealth
-from agent.vision.pipeline import Pipeline
+from agent.video.motion import MotionGate
+from agent.video.picture_health import PictureHealth
+from agent.worker.models import ModelPool
+from agent.worker.pacing import Pacer
+from agent.worker.pipeline import Pipeline
 from tests.harness.cameras import write_video
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.waiting import PATIENCE, wait_until
@@ -223,7 +223,7 @@ def test_an_error_in_the_gate_is_not_blamed_on_the_camera(rig, monkeypatch, capl
 
 
 def test_a_trigger_that_meets_such_an_error_is_answered(rig, monkeypatch):
-    monkeypatch.setattr("agent.vision.camera.arrange", broken)
+    monkeypatch.setattr("agent.worker.camera.arrange", broken)
     rig.configure(front={"source": rig.picture("cat.png"), "trigger": "command"})
     rig.pipeline.request(Trigger(1, "front", time.monotonic()))
     assert "ZeroDivisionError" in wait_until(rig.answers)[0].error

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from agent.config.model import ModelSettings
-from agent.model.catalog import CATALOG, GITHUB, fetch_catalog
-from agent.model.catalog_resnet import read_safetensors, resnet_graph
+from agent.model.catalog.entries import CATALOG, GITHUB, fetch_catalog
+from agent.model.catalog.resnet import read_safetensors, resnet_graph
 from agent.model.loading import resolve_bundle
 from agent.support.errors import Failure, InputError
 from agent.tflite.archive import read_archive

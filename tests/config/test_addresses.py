@@ -20,7 +20,7 @@ from agent.fleet.change import differences
 from agent.support.download import download
 from agent.support.errors import Failure, InputError
 from agent.support.redact import redact
-from agent.vision.sources.address import parse_address
+from agent.video.sources.address import parse_address
 
 PASSWORDS = ["P@ssw0rd#1", "sec/ret", "sec?ret=1", "#secret", "sec ret", "se[cr]et", "sec,ret;"]
 PASSWORDS += ["1883#secret", "sec:ret@", "sécret℀", "se'c\"ret", "50%secret"]

@@ -11,7 +11,7 @@ from agent.config.loading import MAX_CONFIG_BYTES, load_config, parse_assignment
 from agent.config.overlay import parse_overlay
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
-from agent.model.label_sets import BUILT_IN
+from agent.model.labels.sets import BUILT_IN
 from agent.support.errors import InputError
 
 ROOT = Path(__file__).parents[2]

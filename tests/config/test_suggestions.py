@@ -7,9 +7,9 @@ from agent.cli.main import edgesight
 from agent.config.camera import CameraSettings
 from agent.config.overlay import read_overlay
 from agent.config.typed import to_typed
-from agent.model.catalog import fetch_catalog
-from agent.model.label_sets import BUILT_IN
-from agent.model.labels import indices_of
+from agent.model.catalog.entries import fetch_catalog
+from agent.model.labels.matching import indices_of
+from agent.model.labels.sets import BUILT_IN
 from agent.support.errors import InputError, nearest
 
 NAMES = [*CameraSettings.__struct_fields__, *BUILT_IN["coco80"], "threshold", "tabby, tabby cat"]

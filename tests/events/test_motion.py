@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.vision.motion import MotionGate
+from agent.video.motion import MotionGate
 from tests.harness.cameras import numbered_picture
 
 SCENE = numbered_picture(5, (640, 360))

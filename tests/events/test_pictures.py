@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
+from agent.events import picture_store
+from agent.events.picture_store import PictureStore, flush_stores
+from agent.events.pictures import Pictures
 from agent.messages.payloads import Event, Finding, ModelRef
 from agent.model.decoders.result import Decoded
-from agent.vision import picture_store
-from agent.vision.frames import Frame
-from agent.vision.picture_store import PictureStore, flush_stores
-from agent.vision.pictures import Pictures
+from agent.video.frames import Frame
 from tests.harness.cameras import numbered_picture
 from tests.harness.waiting import PATIENCE
 

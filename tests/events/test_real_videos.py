@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from agent.vision.motion import MotionGate
-from agent.vision.sources.media import iter_media
+from agent.video.motion import MotionGate
+from agent.video.sources.media import iter_media
 from tests.harness.cameras import Played
 from tests.harness.marks import slow
 from tests.harness.programs import need_program

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
+from agent.events.scene import Scene
 from agent.messages.payloads import Finding
-from agent.vision.scene import Scene
 
 SIZE = (1000, 1000)
 ACROSS = {"gate": ((0.2, 0.5), (0.8, 0.5))}

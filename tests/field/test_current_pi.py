@@ -8,7 +8,7 @@ import pytest
 
 from agent.daemon.board import BoardWatch, earlier_throttling, read_board
 from agent.doctor import machine
-from agent.model.edgetpu_host import explain_no_device
+from agent.runtime.edgetpu.host import explain_no_device
 from tests.field.sysfs import write_tree
 
 ALARM = "class/hwmon/hwmon1/in0_lcrit_alarm"

@@ -6,18 +6,18 @@ import sys
 
 import pytest
 
-from agent.model.edgetpu import is_compiled
-from agent.model.edgetpu_host import LOCK_VARIABLE, TpuUnavailable, claim_tpu, explain_no_device
-from agent.model.runtime import LITERT, TFLITE_RUNTIME, installed_runtimes
+from agent.runtime.edgetpu.device import is_compiled
+from agent.runtime.edgetpu.host import LOCK_VARIABLE, TpuUnavailable, claim_tpu, explain_no_device
+from agent.runtime.session import LITERT, TFLITE_RUNTIME, installed_runtimes
 from tests.field.sysfs import write_tree
 
 PRELUDE = """
 import os, sys
 from pathlib import Path
-from agent.model import edgetpu
-from agent.model.edgetpu import TpuUnavailable, forget_tpu, open_tpu
-from agent.model.edgetpu_host import claim_tpu
-from agent.model.runtime import Session
+from agent.runtime.edgetpu import device as edgetpu
+from agent.runtime.edgetpu.device import TpuUnavailable, forget_tpu, open_tpu
+from agent.runtime.edgetpu.host import claim_tpu
+from agent.runtime.session import Session
 model = Path(sys.argv[1])
 def become(mode):
     Path(os.environ["STAND_IN_TPU"], "mode").write_text(mode)

@@ -10,8 +10,8 @@ from agent.config.model import ModelSettings
 from agent.config.overlay import read_address, read_document, read_overlay
 from agent.model.bundle import Bundle
 from agent.model.describe import ModelFile, describe_file
-from agent.model.label_files import parse_labels
-from agent.model.labels import Background, fit_labels
+from agent.model.labels.files import parse_labels
+from agent.model.labels.matching import Background, fit_labels
 from agent.support.errors import InputError
 from agent.teach.surgery import cut_backbone
 from agent.tflite.archive import read_archive
@@ -21,8 +21,8 @@ from agent.tflite.repair import repair
 from agent.tflite.writer import write_graph
 from agent.updates.envelope import open_envelope, wrap
 from agent.updates.signature import SignatureError, parse_public_key, verify
-from agent.vision.sources.headers import read_header
-from agent.vision.sources.mjpeg import JpegSplitter
+from agent.video.sources.headers import read_header
+from agent.video.sources.mjpeg import JpegSplitter
 from tests.fuzz.seeds import DOCUMENT, KEY, LABEL_SUFFIXES
 
 #: Each file is named TARGET-what-it-holds.

@@ -65,7 +65,7 @@ class Daemon:
         def find():
             try:
                 children = psutil.Process(self.process.pid).children()
-                return [child for child in children if "agent.vision.worker" in child.cmdline()]
+                return [child for child in children if "agent.worker.main" in child.cmdline()]
             except psutil.NoSuchProcess:
                 return None
 

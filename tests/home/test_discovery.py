@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from agent.daemon import homeassistant
-from agent.daemon.homeassistant import Announced, discovery_payload, plan
+from agent.daemon.homeassistant import discovery as homeassistant
+from agent.daemon.homeassistant.discovery import Announced, discovery_payload, plan
 from tests.harness.device import ODD_LABELS, StandInDevice
 from tests.harness.programs import edgesight
 from tests.harness.waiting import wait_until

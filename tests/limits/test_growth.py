@@ -9,8 +9,8 @@ import pytest
 
 from agent.config.camera import CameraSettings
 from agent.config.typed import to_typed
+from agent.events.scene import Scene
 from agent.messages.payloads import Finding
-from agent.vision.scene import Scene
 from tests.limits.capped import capped
 from tests.limits.desk import Desk, circle, grid, names
 from tests.models.exports import giving

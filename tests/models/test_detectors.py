@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from agent.model.label_sets import BUILT_IN
+from agent.model.labels.sets import BUILT_IN
 from agent.support.errors import Failure
 from agent.tflite.graph import Quantization
 from agent.tflite.metadata import (

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from agent.model.label_axis import LabelledAxis
-from agent.model.label_files import MAX_LABELS, parse_labels
-from agent.model.labels import Background, fit_labels, indices_of
+from agent.model.labels.axis import LabelledAxis
+from agent.model.labels.files import MAX_LABELS, parse_labels
+from agent.model.labels.matching import Background, fit_labels, indices_of
 from agent.support.errors import InputError
 from agent.tflite.metadata import AssociatedFile, Metadata, TensorMetadata
 from tests.models.exports import giving, load

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agent.vision.drawing import annotate
+from agent.events.drawing import annotate
 from tests.models.exports import RGB, Export, centre_pixel, found, frame, giving, load
 
 CLASSES = np.zeros((1, 32, 32), int)

@@ -10,10 +10,10 @@ from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.doctor.inference import check_models_and_tpu
 from agent.messages.worker import Configure, Heartbeat
-from agent.model import engine
+from agent.runtime import engine
 from agent.support.files import sha256_of
-from agent.vision import models as pool_module
-from agent.vision.models import ModelPool
+from agent.worker import models as pool_module
+from agent.worker.models import ModelPool
 from tests.harness.damage import zero_middle
 from tests.harness.models import blob_detector, colour_classifier, colour_frame
 from tests.updates import models

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from agent.model.presets import GRAY_WEIGHTS
+from agent.model.preprocess.presets import GRAY_WEIGHTS
 from agent.tflite.graph import Quantization
 from tests.harness.models import colour_frame
 from tests.models.exports import (

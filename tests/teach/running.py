@@ -8,7 +8,7 @@ from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.model.loading import load_model
 from agent.support.paths import cache_dir
-from agent.vision.sources.pictures import read_picture
+from agent.video.sources.pictures import read_picture
 
 
 def teach(folder, backbone, output, *options):

@@ -9,8 +9,8 @@ from agent.config.model import ModelSettings
 from agent.model.bundle import Bundle
 from agent.model.describe import describe, read_model
 from agent.model.loading import resolve_bundle
-from agent.model.preprocess import Preprocessor
-from agent.model.runtime import Session
+from agent.model.preprocess.preprocessor import Preprocessor
+from agent.runtime.session import Session
 from agent.support.errors import InputError
 from agent.support.paths import cache_dir
 from agent.teach.backbone import open_backbone

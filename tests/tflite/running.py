@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from agent.model.runtime import Session, installed_runtimes
+from agent.runtime.session import Session, installed_runtimes
 from agent.tflite.graph import Graph
 from agent.tflite.writer import write_graph
 

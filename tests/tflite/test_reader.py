@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model.runtime import LITERT, Session, installed_runtimes
+from agent.runtime.session import LITERT, Session, installed_runtimes
 from agent.support.errors import InputError
 from agent.tflite import schema
 from agent.tflite.archive import MAX_ARCHIVE_BYTES, append_archive, read_archive

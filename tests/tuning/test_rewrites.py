@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from agent.model.runtime import Session
-from agent.model.tuning_agreement import disagreement, evidence_tensors, probe_picture
+from agent.runtime.session import Session
+from agent.runtime.tuning.agreement import disagreement, evidence_tensors, probe_picture
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.editing import prune
 from agent.tflite.graph import Operator, Quantization

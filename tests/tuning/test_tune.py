@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from agent.model import tuning, tuning_threads, tuning_variants
-from agent.model.tuning import Choice, tune, variant_path
-from agent.model.tuning_threads import choose_threading, leanest
-from agent.model.tuning_variants import choose_variant
+from agent.runtime.tuning import choice as tuning
+from agent.runtime.tuning import threads as tuning_threads
+from agent.runtime.tuning import variants as tuning_variants
+from agent.runtime.tuning.choice import Choice, tune, variant_path
+from agent.runtime.tuning.threads import choose_threading, leanest
+from agent.runtime.tuning.variants import choose_variant
 from agent.support import child
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.rewrite.int8 import to_int8

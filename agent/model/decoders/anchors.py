@@ -7,7 +7,7 @@ import numpy as np
 from agent.model.decoders.base import Array, Size, activate, finite, sigmoid, softmax
 from agent.model.decoders.detector import Detector, corners_of
 from agent.model.decoders.result import Decoded
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 _LARGEST_EXPONENT = 20.0
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agent.messages.payloads import Finding
 from agent.model.decoders.result import Decoded, Mask
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
 from agent.support.errors import Failure
 

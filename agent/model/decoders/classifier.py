@@ -7,8 +7,8 @@ import numpy as np
 from agent.messages.payloads import Finding
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, activate, finite
 from agent.model.decoders.result import Decoded
-from agent.model.label_axis import LabelledAxis
-from agent.model.preprocess import Placement
+from agent.model.labels.axis import LabelledAxis
+from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
 
 

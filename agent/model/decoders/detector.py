@@ -6,7 +6,7 @@ import numpy as np
 from agent.messages.payloads import Finding
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
 from agent.model.decoders.result import Decoded
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 # Suppression is quadratic, and a threshold of 0 would hand it every anchor.
 MAX_CANDIDATES = 3000

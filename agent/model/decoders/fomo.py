@@ -8,7 +8,7 @@ import numpy as np
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector
 from agent.model.decoders.result import Decoded
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 
 class Fomo(Detector):

@@ -7,7 +7,7 @@ import numpy as np
 from agent.messages.payloads import Finding, Keypoint
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
 from agent.model.decoders.result import Decoded
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 _PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 KEYPOINTS = ("nose", *(f"{side}_{part}" for part in _PAIRED for side in ("left", "right")))

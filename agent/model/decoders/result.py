@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from agent.messages.payloads import Finding
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 
 @dataclass(frozen=True, eq=False)

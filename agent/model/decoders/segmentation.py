@@ -17,9 +17,9 @@ from agent.model.decoders.base import (
     pixel_box,
 )
 from agent.model.decoders.result import Decoded, Mask
-from agent.model.label_axis import LabelledAxis
-from agent.model.label_files import MAX_LABELS
-from agent.model.preprocess import Placement
+from agent.model.labels.axis import LabelledAxis
+from agent.model.labels.files import MAX_LABELS
+from agent.model.preprocess.preprocessor import Placement
 from agent.support.errors import Failure
 
 LEAST_AREA = 0.001  # of the picture; less than this is speckle

@@ -7,7 +7,7 @@ import numpy as np
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector, corners_of
 from agent.model.decoders.result import Decoded
-from agent.model.preprocess import Placement
+from agent.model.preprocess.preprocessor import Placement
 
 # Fractions overshoot 1 a little, while no box in pixels stays this near the corner.
 _LARGEST_FRACTION = 3.0

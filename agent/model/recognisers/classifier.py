@@ -2,8 +2,8 @@
 
 import math
 
-from agent.model.label_axis import class_axis
-from agent.model.labels import Background
+from agent.model.labels.axis import class_axis
+from agent.model.labels.matching import Background
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
 from agent.model.recognisers.ultralytics import is_detector
 from agent.model.spec import Origin, Value

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from agent.model.bundle import MANIFEST, PROPERTIES
-from agent.model.label_files import parse_json
-from agent.model.labels import Background
-from agent.model.presets import CUSTOM_VISION_MEAN, RAW, RAW_BGR
+from agent.model.labels.files import parse_json
+from agent.model.labels.matching import Background
+from agent.model.preprocess.presets import CUSTOM_VISION_MEAN, RAW, RAW_BGR
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError

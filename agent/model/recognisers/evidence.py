@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from agent.config.model import ModelSettings
 from agent.model.bundle import MAX_SIDE_FILE_BYTES
-from agent.model.label_files import LabelList
-from agent.model.labels import Background
-from agent.model.presets import Pixels
+from agent.model.labels.files import LabelList
+from agent.model.labels.matching import Background
+from agent.model.preprocess.presets import Pixels
 from agent.model.spec import Origin, Picture, TensorSpec, Value
 from agent.support.errors import InputError
 from agent.support.files import read_bounded

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from agent.model.presets import SYMMETRIC, UNIT
+from agent.model.preprocess.presets import SYMMETRIC, UNIT
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 

@@ -1,8 +1,8 @@
 """Outputs with a value for each cell or pixel: FOMO and semantic segmentation."""
 
-from agent.model.label_axis import class_axis
-from agent.model.labels import Background
-from agent.model.presets import SYMMETRIC
+from agent.model.labels.axis import class_axis
+from agent.model.labels.matching import Background
+from agent.model.preprocess.presets import SYMMETRIC
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
 from agent.model.recognisers.exporters import is_edge_impulse
 from agent.model.spec import Origin, Shape, Value

@@ -2,7 +2,7 @@
 
 import math
 
-from agent.model.labels import Background, is_background
+from agent.model.labels.matching import Background, is_background
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError

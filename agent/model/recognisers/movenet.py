@@ -1,6 +1,6 @@
 """MoveNet, for one person or several."""
 
-from agent.model.presets import RAW
+from agent.model.preprocess.presets import RAW
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from agent.model.presets import SYMMETRIC
+from agent.model.preprocess.presets import SYMMETRIC
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError

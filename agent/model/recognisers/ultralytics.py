@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from agent.model.bundle import ULTRALYTICS_METADATA
-from agent.model.label_files import LabelList, labels_from_data, parse_json, parse_yaml
-from agent.model.labels import Background
-from agent.model.presets import UNIT
+from agent.model.labels.files import LabelList, labels_from_data, parse_json, parse_yaml
+from agent.model.labels.matching import Background
+from agent.model.preprocess.presets import UNIT
 from agent.model.recognisers.evidence import Evidence, Reading, refuse
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError

@@ -69,7 +69,7 @@ def harm_trial(event, arguments):
             time.sleep(600)
 
 
-if "agent.vision.trial" in sys.orig_argv:
+if "agent.worker.trial" in sys.orig_argv:
     sys.addaudithook(harm_trial)
 elif "run" in sys.orig_argv:
     sys.addaudithook(watch_supervisor)

@@ -1,0 +1,1 @@
+"""From findings to tracks, events, summaries and pictures."""

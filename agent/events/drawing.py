@@ -1,0 +1,172 @@
+"""Draws findings, zones and lines on a picture."""
+
+import colorsys
+import unicodedata
+
+import cv2
+import numpy as np
+
+from agent.config.camera import CameraSettings
+from agent.messages.payloads import Finding, Keypoint
+from agent.model.decoders.pose import SEEN_SCORE
+from agent.model.decoders.result import Decoded, Mask
+from agent.video.frames import Image
+
+Color = tuple[int, int, int]
+Rectangle = tuple[int, int, int, int]
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MOST_CAPTIONS = 100  # more would only hide the picture
+_LONGEST_CAPTION = 40
+_MOST_CLASS_LINES = 10
+_MASK_OPACITY = 0.45
+_GOLDEN_RATIO = 0.618034  # steps of this much keep neighbouring hues far apart
+_SIDE_COLORS = {"left": (0, 170, 255), "right": (255, 200, 0)}
+_ZONE_COLOR = (255, 200, 0)
+_LINE_COLOR = (0, 220, 255)
+_LIMBS = (
+    ("shoulder", "elbow"),
+    ("elbow", "wrist"),
+    ("shoulder", "hip"),
+    ("hip", "knee"),
+    ("knee", "ankle"),
+    ("eye", "ear"),
+)
+_BONES = (
+    *((f"{side}_{a}", f"{side}_{b}") for side in _SIDE_COLORS for a, b in _LIMBS),
+    *(("nose", f"{side}_eye") for side in _SIDE_COLORS),
+    ("left_shoulder", "right_shoulder"),
+    ("left_hip", "right_hip"),
+)
+
+
+def class_color(index: int) -> Color:
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + index * _GOLDEN_RATIO) % 1, 0.75, 1.0)
+    return round(blue * 255), round(green * 255), round(red * 255)
+
+
+def annotate(frame: Image, decoded: Decoded, size: tuple[int, int] | None = None) -> Image:
+    """A copy of the frame with the findings, which are in pixels of `size`, drawn on it."""
+    canvas = _Canvas(frame.copy(), size or (frame.shape[1], frame.shape[0]))
+    boxed = [finding for finding in decoded.findings if finding.box]
+    anchors: dict[int, tuple[int, int]] = {}
+    if decoded.mask is not None:
+        anchors = canvas.masks(decoded.mask, [finding.index for finding in boxed])
+    for finding in reversed(boxed):
+        if finding.keypoints:
+            canvas.skeleton(finding.keypoints)
+        elif finding.index not in anchors:
+            canvas.outline(finding)
+    for finding in boxed[:_MOST_CAPTIONS]:
+        left, top, _, _ = canvas.scaled_box(finding)
+        if finding.keypoints:
+            top -= 8 * canvas.line  # clear of the face
+        canvas.caption(finding, *anchors.get(finding.index, (left, top)))
+    for finding in [finding for finding in decoded.findings if not finding.box][:_MOST_CLASS_LINES]:
+        canvas.caption(finding, 0, 0)
+    return canvas.image
+
+
+def with_places(image: Image, settings: CameraSettings) -> Image:
+    image = image.copy()
+    height, width = image.shape[:2]
+    thickness, scale = max(round(width / 640), 1), max(width / 1600, 0.4)
+    for places, color in ((settings.zones, _ZONE_COLOR), (settings.lines, _LINE_COLOR)):
+        for name, fractions in places.items():
+            points = np.rint(np.array(fractions) * (width - 1, height - 1)).astype(np.int32)
+            cv2.polylines(image, [points], len(points) > 2, color, thickness, cv2.LINE_AA)
+            (text_width, text_height), below = cv2.getTextSize(name, _FONT, scale, 1)
+            tag_width, tag_height = text_width + 6, text_height + below + 4
+            left = max(min(int(points[0][0]), width - tag_width), 0)
+            top = max(min(int(points[0][1]), height - tag_height), 0)
+            cv2.rectangle(image, (left, top, tag_width, tag_height), color, cv2.FILLED)
+            origin = (left + 3, top + text_height + 2)
+            cv2.putText(image, name, origin, _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return image
+
+
+class _Canvas:
+    def __init__(self, image: Image, size: tuple[int, int]) -> None:
+        self.image = image
+        self.height, self.width = image.shape[:2]
+        self._across, self._down = self.width / size[0], self.height / size[1]
+        reach = (self.width + self.height) / 2
+        self.line = max(1, round(reach / 320))
+        self._font_scale = max(0.4, reach / 1200)
+        self._captions: list[Rectangle] = []
+
+    def _point(self, x: float, y: float) -> tuple[int, int]:
+        return round(x * self._across), round(y * self._down)
+
+    def scaled_box(self, finding: Finding) -> Rectangle:
+        left, top, right, bottom = finding.box or (0, 0, 0, 0)
+        return *self._point(left, top), *self._point(right, bottom)
+
+    def outline(self, finding: Finding) -> None:
+        left, top, right, bottom = self.scaled_box(finding)
+        color = class_color(finding.index)
+        cv2.rectangle(self.image, (left, top), (right - 1, bottom - 1), color, self.line)
+
+    def masks(self, mask: Mask, indices: list[int]) -> dict[int, tuple[int, int]]:
+        """Tints each class, and returns a point well inside each for its caption."""
+        region = mask.region
+        left, top = round(region.left * self.width), round(region.top * self.height)
+        right = max(round((region.left + region.width) * self.width), left + 1)
+        bottom = max(round((region.top + region.height) * self.height), top + 1)
+        view = self.image[top:bottom, left:right]
+        anchors = {}
+        for index in indices if view.size else ():
+            cells = (mask.classes == index).astype(np.uint8) * 255
+            covered = (cv2.resize(cells, (view.shape[1], view.shape[0])) > 127).astype(np.uint8)
+            tint = np.full_like(view, class_color(index))
+            cv2.copyTo(
+                cv2.addWeighted(view, 1 - _MASK_OPACITY, tint, _MASK_OPACITY, 0), covered, view
+            )
+            contours, _ = cv2.findContours(covered, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+            cv2.drawContours(view, contours, -1, class_color(index), self.line, cv2.LINE_AA)
+            x, y = cv2.minMaxLoc(cv2.distanceTransform(np.pad(covered, 1), cv2.DIST_L2, 3))[3]
+            anchors[index] = (left + x - round(80 * self._font_scale), top + y)
+        return anchors
+
+    def skeleton(self, keypoints: list[Keypoint]) -> None:
+        seen = {k.name: self._point(k.x, k.y) for k in keypoints if k.score >= SEEN_SCORE}
+        bones = [(start, end) for start, end in _BONES if start in seen and end in seen]
+        for start, end in bones:
+            cv2.line(self.image, seen[start], seen[end], (0, 0, 0), self.line + 2, cv2.LINE_AA)
+        for start, end in bones:
+            sides = {name.partition("_")[0] for name in (start, end)} - {"nose"}
+            color = _SIDE_COLORS[sides.pop()] if len(sides) == 1 else (255, 255, 255)
+            cv2.line(self.image, seen[start], seen[end], color, self.line, cv2.LINE_AA)
+        for point in seen.values():
+            cv2.circle(self.image, point, self.line + 2, (0, 0, 0), -1, cv2.LINE_AA)
+            cv2.circle(self.image, point, self.line + 1, (255, 255, 255), -1, cv2.LINE_AA)
+
+    def caption(self, finding: Finding, left: int, bottom: int) -> None:
+        """Sits on the point given, or as near below as keeps it visible and clear of others."""
+        text = _caption_text(finding)
+        weight = max(1, round(self._font_scale * 1.4))
+        (width, height), descent = cv2.getTextSize(text, _FONT, self._font_scale, weight)
+        margin = max(2, height // 4)
+        width, height = width + 2 * margin, height + descent + margin
+        left = max(0, min(left - self.line // 2, self.width - width))
+        top = max(0, bottom - height)
+        for x1, y1, x2, y2 in sorted(self._captions, key=lambda taken: taken[1]):
+            if left < x2 and x1 < left + width and top < y2 and y1 < top + height:
+                top = y2
+        top = max(0, min(top, self.height - height))
+        self._captions.append((left, top, left + width, top + height))
+        color = class_color(finding.index)
+        cv2.rectangle(self.image, (left, top), (left + width - 1, top + height - 1), color, -1)
+        bright = 0.114 * color[0] + 0.587 * color[1] + 0.299 * color[2] > 128
+        ink = (0, 0, 0) if bright else (255, 255, 255)
+        origin = (left + margin, top + height - descent)
+        cv2.putText(self.image, text, origin, _FONT, self._font_scale, ink, weight, cv2.LINE_AA)
+
+
+def _caption_text(finding: Finding) -> str:
+    # OpenCV 4's font has ASCII only.
+    label = unicodedata.normalize("NFKD", finding.label).encode("ascii", "ignore").decode().strip()
+    if len(label) > _LONGEST_CAPTION:
+        label = label[: _LONGEST_CAPTION - 3] + "..."
+    track = "" if finding.track is None else f" #{finding.track}"
+    return f"{label or f'class {finding.index}'}{track} {finding.score:.0%}"

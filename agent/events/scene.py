@@ -1,0 +1,226 @@
+"""Turns one camera's findings into events and a summary."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agent.config.camera import CameraSettings, line_directions
+from agent.events.happenings import Happening, lasted
+from agent.events.top_label import TopLabel
+from agent.events.tracking import Track, Tracker
+from agent.events.zones import Area, Crossing, Stay, anchor_of
+from agent.messages.payloads import Finding
+from agent.video.frames import Size
+
+#: A model with more labels than this gets zeros only for those most recently present.
+MAX_ZERO_LABELS = 100
+MAX_RECENT_LABELS = 20
+
+
+class SceneView(NamedTuple):
+    label: str | None
+    counts: dict[str, int]
+    zones: dict[str, dict[str, int]]
+    lines: dict[str, dict[str, int]]
+
+
+@dataclass
+class _Whereabouts:
+    stays: dict[str, Stay] = field(default_factory=dict)
+    crossings: dict[str, Crossing] = field(default_factory=dict)
+    #: The direction in which each line was crossed, held back until the track is confirmed.
+    crossed: dict[str, str] = field(default_factory=dict)
+
+
+class Scene:
+    def __init__(
+        self, settings: CameraSettings, task: str, labels: Iterable[str], track_ids: Iterator[int]
+    ) -> None:
+        self._settings = settings
+        self._areas = _areas(settings)
+        self._top = TopLabel() if task == "classification" else None
+        self._tracker = Tracker(track_ids.__next__, one_per_label=task == "segmentation")
+        self._whereabouts: dict[Track, _Whereabouts] = {}
+        self._line_counts: Counter[tuple[str, str]] = Counter()
+        zeros = dict.fromkeys(labels, 0)
+        self._zeros = zeros if len(zeros) <= MAX_ZERO_LABELS else {}
+        self._recent: dict[str, int] = {}
+        self._view: SceneView | None = None
+
+    @property
+    def settled(self) -> bool:
+        """False while something awaits `confirm` or `hold`, which takes further inferences."""
+        if self._top:
+            return self._top.settled
+        return all(
+            track.id is not None
+            and not track.misses
+            and track.last_named >= track.last_seen
+            and all(stay.entered and not stay.outside for stay in where.stays.values())
+            for track, where in self._whereabouts.items()
+            if track.id is not None or not track.faint
+        )
+
+    def observe(
+        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0
+    ) -> list[Happening]:
+        """Also sets `track` on each finding that belongs to a confirmed track."""
+        settings = self._settings
+        sparse = settings.trigger == "command"
+        confirm, hold = (0.0, 0.0) if sparse else (settings.confirm, settings.hold)
+        if self._top:
+            if not self._top.current:
+                self._view = None
+            return self._note(self._top.observe(findings, clock, confirm, hold))
+        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold)
+        happenings = [happening for track in ended for happening in self._end(track)]
+        for track in self._tracker.tracks:
+            if track not in self._whereabouts:
+                self._whereabouts[track] = _Whereabouts()
+            if track in confirmed:
+                happenings.append(_about(track, "appeared"))
+            if not track.misses:
+                happenings += self._cross_lines(track)
+            happenings += self._visit_zones(track, clock, confirm, hold)
+        return self._note(happenings)
+
+    def still(self, clock: float) -> None:
+        """A frame that the motion gate skipped: whatever was there still is."""
+        for track, where in self._whereabouts.items():
+            track.stay(clock)
+            for stay in where.stays.values():
+                if not stay.outside:
+                    stay.last_inside = track.last_seen
+
+    def close(self, reason: str) -> list[Happening]:
+        """End every track. Line counts stay, and observing may go on afterwards."""
+        tracks, self._tracker.tracks, self._view = self._tracker.tracks, [], None
+        if self._top:
+            self._top.interrupt()
+        return [happening for track in tracks for happening in self._end(track, reason)]
+
+    def configure(self, settings: CameraSettings) -> list[Happening]:
+        old, self._settings, self._view = self._settings, settings, None
+        self._areas = _areas(settings)
+        # After another crop, the same fractions are another place.
+        happenings = self.close("reconfigured") if _framing(old) != _framing(settings) else []
+        zones = [name for name in old.zones if old.zones[name] != settings.zones.get(name)]
+        lines = [name for name in old.lines if old.lines[name] != settings.lines.get(name)]
+        for track, where in self._whereabouts.items():
+            for zone in zones:
+                happenings += self._leave(track, zone, "reconfigured")
+            for line in lines:
+                where.crossings.pop(line, None)
+                where.crossed.pop(line, None)
+        for line in lines:
+            for direction in line_directions(old.lines[line]):
+                del self._line_counts[line, direction]
+        return happenings
+
+    def view(self) -> SceneView:
+        """The same object until something happens. Not to be altered."""
+        if self._view is None:
+            self._view = self._build_view()
+        return self._view
+
+    def _note(self, happenings: list[Happening]) -> list[Happening]:
+        if happenings:
+            self._view = None
+        return happenings
+
+    def _build_view(self) -> SceneView:
+        present = [track for track in self._tracker.tracks if track.id is not None]
+        if self._top:
+            label = self._top.label if self._top.current else None
+            counts = {} if label is None else {label: 1}
+        else:
+            # The oldest, not the best scoring: it changes only when something comes or goes.
+            label = present[0].label if present else None
+            counts = self._tracker.counts()
+        for name in sorted(counts.keys() - self._zeros.keys()):
+            self._recent.pop(name, None)
+            self._recent[name] = 0
+        self._recent = dict.fromkeys(list(self._recent)[-MAX_RECENT_LABELS:], 0)
+        zeros = {**self._zeros, **self._recent}
+        if self._top:
+            return SceneView(label, {**zeros, **counts}, {}, {})
+        zones = {zone: dict(zeros) for zone in self._settings.zones}
+        for track in present:
+            for zone, stay in self._whereabouts[track].stays.items():
+                zones[zone][track.label] = zones[zone].get(track.label, 0) + stay.entered
+        lines = {
+            name: {way: self._line_counts[name, way] for way in line_directions(line)}
+            for name, line in self._settings.lines.items()
+        }
+        return SceneView(label, {**zeros, **counts}, zones, lines)
+
+    def _cross_lines(self, track: Track) -> Iterator[Happening]:
+        where, point = self._whereabouts[track], anchor_of(track.rect, self._settings.anchor)
+        for name, line in self._settings.lines.items():
+            if name not in where.crossings:
+                where.crossings[name] = Crossing(line)
+            direction = where.crossings[name].move(point, track.rect)
+            # A candidate that crosses and comes back has crossed nothing.
+            if direction and where.crossed.pop(name, direction) == direction:
+                where.crossed[name] = direction
+            if track.id is not None and (direction := where.crossed.pop(name, None)):
+                self._line_counts[name, direction] += 1
+                crossed = _about(track, "crossed")
+                crossed["line"], crossed["direction"] = name, direction
+                crossed["count"] = self._line_counts[name, direction]
+                yield crossed
+
+    def _visit_zones(
+        self, track: Track, clock: float, confirm: float, hold: float
+    ) -> Iterator[Happening]:
+        stays, point = self._whereabouts[track].stays, anchor_of(track.rect, self._settings.anchor)
+        for name, area in self._areas.items():
+            if not track.misses and area.contains(point):
+                stay = stays.setdefault(name, Stay(clock, clock))
+                stay.last_inside, stay.outside = clock, False
+                if not stay.entered and track.id is not None and lasted(stay.since, clock, confirm):
+                    stay.entered = True
+                    entered = _about(track, "entered")
+                    entered["zone"] = name
+                    yield entered
+            elif name in stays:
+                stays[name].outside |= not track.misses
+                if stays[name].is_over(clock, hold):
+                    yield from self._leave(track, name)
+
+    def _leave(self, track: Track, zone: str, reason: str | None = None) -> Iterator[Happening]:
+        stay = self._whereabouts[track].stays.pop(zone, None)
+        if stay and stay.entered:
+            left = _about(track, "left", stay.last_inside - stay.since, reason)
+            left["zone"] = zone
+            yield left
+
+    def _end(self, track: Track, reason: str | None = None) -> Iterator[Happening]:
+        for zone in list(self._whereabouts[track].stays):
+            yield from self._leave(track, zone, reason)
+        del self._whereabouts[track]
+        if track.id is not None:
+            yield _about(track, "gone", track.last_seen - track.first_seen, reason)
+
+
+def _about(
+    track: Track, kind: str, duration: float | None = None, reason: str | None = None
+) -> Happening:
+    assert track.id is not None
+    happening = Happening(type=kind, label=track.label, track=track.id, score=track.finding.score)
+    if track.finding.box:
+        happening["box"] = track.finding.box
+    if duration is not None:
+        happening["duration"] = round(duration, 3)
+    if reason:
+        happening["reason"] = reason
+    return happening
+
+
+def _areas(settings: CameraSettings) -> dict[str, Area]:
+    return {name: Area(polygon) for name, polygon in settings.zones.items()}
+
+
+def _framing(settings: CameraSettings) -> tuple[object, ...]:
+    return settings.source, settings.rotate, settings.flip, settings.crop, settings.anchor

@@ -1,0 +1,91 @@
+"""Where one track stands in relation to zones and lines."""
+
+import math
+from dataclasses import dataclass
+
+from agent.config.camera import Point, line_directions
+from agent.events.happenings import lasted
+from agent.events.tracking import Rect
+
+#: A line counts as crossed once the anchor is beyond it by this share of the box, within
+#: these bounds, so that a box that trembles on the line crosses nothing.
+MARGIN_SHARE = 0.1
+LEAST_MARGIN, MOST_MARGIN = 0.005, 0.05
+# Keeps a box that touches the picture's edge inside a zone drawn up to that edge.
+_INSET = 0.002
+
+
+def anchor_of(rect: Rect, anchor: str) -> Point:
+    y = rect.y + rect.height / 2 if anchor == "bottom" else rect.y
+    return min(max(rect.x, _INSET), 1 - _INSET), min(max(y, _INSET), 1 - _INSET)
+
+
+class Area:
+    """A zone's polygon. Its bounds settle most points without a look at the edges."""
+
+    def __init__(self, polygon: tuple[Point, ...]) -> None:
+        self._edges = list(zip(polygon, polygon[1:] + polygon[:1], strict=True))
+        xs, ys = zip(*polygon, strict=True)
+        self._bounds = min(xs), min(ys), max(xs), max(ys)
+
+    def contains(self, point: Point) -> bool:
+        x, y = point
+        left, top, right, bottom = self._bounds
+        if not (left <= x <= right and top <= y <= bottom):
+            return False
+        inside = False
+        for (x0, y0), (x1, y1) in self._edges:
+            if (y0 > y) != (y1 > y) and x < x0 + (y - y0) * (x1 - x0) / (y1 - y0):
+                inside = not inside
+        return inside
+
+
+@dataclass
+class Stay:
+    """A track's time in one zone, from the first frame that found it inside."""
+
+    since: float
+    last_inside: float
+    entered: bool = False
+    outside: bool = False
+
+    def is_over(self, clock: float, hold: float) -> bool:
+        return self.outside and (not self.entered or lasted(self.last_inside, clock, hold))
+
+
+class Crossing:
+    """A track's side of one line."""
+
+    def __init__(self, line: tuple[Point, Point]) -> None:
+        self._start, end = line
+        self._length = math.dist(*line)
+        self._along = (
+            (end[0] - self._start[0]) / self._length,
+            (end[1] - self._start[1]) / self._length,
+        )
+        self._directions = line_directions(line)
+        # The normal points down or to the right, whichever way the line was drawn.
+        normal = (-self._along[1], self._along[0])
+        sign = math.copysign(1, normal[1 if "down" in self._directions else 0])
+        self._normal = (normal[0] * sign, normal[1] * sign)
+        self._side: bool | None = None
+        self._last: Point | None = None
+        self._went_through = False
+
+    def move(self, point: Point, rect: Rect) -> str | None:
+        """The direction, if this step completes a crossing between the line's ends."""
+        x, y = point[0] - self._start[0], point[1] - self._start[1]
+        along = x * self._along[0] + y * self._along[1]
+        beyond = x * self._normal[0] + y * self._normal[1]
+        if self._last and (self._last[1] > 0) != (beyond > 0):
+            share = self._last[1] / (self._last[1] - beyond)
+            met = self._last[0] + share * (along - self._last[0])
+            self._went_through = 0 <= met <= self._length
+        self._last = (along, beyond)
+        extent = abs(self._normal[0]) * rect.width + abs(self._normal[1]) * rect.height
+        if abs(beyond) < min(max(MARGIN_SHARE * extent, LEAST_MARGIN), MOST_MARGIN):
+            return None
+        before, self._side = self._side, beyond > 0
+        if before in (None, self._side) or not self._went_through:
+            return None
+        return self._directions[self._side]

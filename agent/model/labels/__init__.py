@@ -1,0 +1,1 @@
+"""A model's labels: where they are found, how they are read, and which class each names."""

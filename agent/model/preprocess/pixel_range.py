@@ -1,0 +1,109 @@
+"""Clues to the pixel range of a model that does not state it."""
+
+import math
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent.model.preprocess.presets import CAFFE, IMAGENET, RAW, SYMMETRIC, UNIT, Pixels
+from agent.model.recognisers.evidence import TRANSPARENT, Evidence
+from agent.model.spec import Origin, TensorSpec, Value
+from agent.model.tensors import tensor_spec
+from agent.tflite.quantization import dequantize
+
+_CALIBRATED_RANGES = (
+    ((0.0, 1.0), UNIT),
+    ((-1.0, 1.0), SYMMETRIC),
+    ((0.0, 255.0), RAW),
+    ((-2.118, 2.64), IMAGENET),
+    ((-123.68, 151.06), CAFFE),
+)
+_REARRANGING = {"PAD", "REVERSE_V2", "STRIDED_SLICE", "RESIZE_BILINEAR", "PACK", "GATHER"}
+_WEIGHTED = {"CONV_2D", "FULLY_CONNECTED"}
+_CAFFE_LAYERS = re.compile(r"\b(vgg1[69]|resnet(50|101|152))(_\d+)?/(block1_conv1|conv1_)")
+_SYMMETRIC_BACKBONES = re.compile(r"mobilenet|inception|xception|nasnet|resnet\d+_?v2")
+_FIRST_STEPS = 8
+_FEWEST_WEIGHTS = 64
+# A first layer's filters have a length of about 0.3 to 25 when inputs are near 1.
+_LARGEST_FOLDED_GAIN = 0.1
+
+
+def calibrated_pixels(tensor: TensorSpec) -> Pixels | None:
+    """The usual normalisation whose range a tensor was quantised over."""
+    if tensor.dtype not in ("uint8", "int8") or (span := tensor.real_range) is None:
+        return None
+    for (low, high), pixels in _CALIBRATED_RANGES:
+        if abs(span[0] - low) + abs(span[1] - high) < 0.04 * (high - low):
+            return pixels
+    return None
+
+
+def infer_pixels(evidence: Evidence) -> Value[Pixels]:
+    """For an input of real numbers."""
+    found = _from_first_steps(evidence)
+    if found and found.origin is not Origin.GUESS:
+        return found
+    colored = evidence.picture.channels == 3
+    planar = colored and evidence.picture.data_format.value == "channels_first"
+    if colored and not planar and _CAFFE_LAYERS.search(evidence.tensor_names):
+        return Value(CAFFE, Origin.GUESS, "usual for the VGG and ResNet of Keras")
+    if found:
+        return found
+    if planar:
+        return Value(IMAGENET, Origin.GUESS, "usual for PyTorch, where channels come first")
+    if backbone := _SYMMETRIC_BACKBONES.search(evidence.tensor_names):
+        return Value(SYMMETRIC, Origin.GUESS, f"-1 to 1 is usual for {backbone[0]}")
+    return Value(UNIT, Origin.GUESS, "nothing in the file tells; 0 to 1 is the most common")
+
+
+def _from_first_steps(evidence: Evidence) -> Value[Pixels] | None:
+    graph, tensor = evidence.graph, evidence.graph.inputs[0]
+    for _ in range(_FIRST_STEPS):
+        step = next((op for op in graph.consumers(tensor) if op.name != "SHAPE"), None)
+        if step is None or not step.outputs:
+            break
+        if step.name not in TRANSPARENT | _REARRANGING:
+            constant = _constant(evidence, next((i for i in step.inputs if i != tensor), tensor))
+            if constant is None:
+                break
+            if step.name in ("MUL", "DIV", "ADD", "SUB") and constant.size in (1, 3):
+                return _from_arithmetic(step.name, float(np.abs(constant).mean()))
+            return _from_weights(constant) if step.name in _WEIGHTED else None
+        tensor = step.outputs[0]
+        if step.name == "QUANTIZE" and (
+            pixels := calibrated_pixels(tensor_spec(graph.tensors[tensor]))
+        ):
+            # Converters are often calibrated on pictures that training would have scaled.
+            return Value(pixels, Origin.GUESS, "the graph quantises its input over this range")
+    return None
+
+
+def _constant(evidence: Evidence, index: int) -> NDArray[np.float32] | None:
+    tensor = evidence.graph.tensors[evidence.source(index)[0]]
+    if tensor.data is None or tensor.data.dtype.name != tensor.dtype or tensor.unwritable:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return dequantize(tensor.data, tensor.quantization)
+    except (ValueError, IndexError):  # scales that do not fit it, which the runtime will report
+        return None
+
+
+def _from_weights(weights: NDArray[np.float32]) -> Value[Pixels] | None:
+    """The converter folds a Keras Rescaling layer into these, and leaves no other trace."""
+    if weights.size < _FEWEST_WEIGHTS:
+        return None
+    gain = np.linalg.norm(weights.astype(np.float64)) / math.sqrt(len(weights))
+    why = "the first weights are tiny, as when a Rescaling layer is folded into them"
+    return Value(RAW, Origin.GUESS, why) if 0 < gain < _LARGEST_FOLDED_GAIN else None
+
+
+def _from_arithmetic(operator: str, constant: float) -> Value[Pixels] | None:
+    why = f"the graph scales its own input: it starts with {operator} {constant:.4g}"
+    if operator in ("ADD", "SUB"):
+        pixels = RAW if constant > 10 else UNIT if 0.3 < constant < 0.7 else None
+    else:
+        factor = constant if operator == "MUL" else 1 / (constant or 1)
+        pixels = RAW if factor < 0.03 else UNIT if round(factor, 1) in (2, 255) else None
+    return Value(pixels, Origin.GRAPH, why) if pixels else None

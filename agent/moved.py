@@ -1,0 +1,143 @@
+"""Keeps released module paths and names importable. New programs use `edgesight` instead."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+#: Each released module, and where its names are now. A plain entry is a module to look in;
+#: "Old=module:New" is a name that changed. Everything is under `agent`.
+MOVED: dict[str, tuple[str, ...]] = {
+    "daemon.homeassistant": ("daemon.homeassistant.discovery",),
+    "daemon.homeassistant_entities": ("daemon.homeassistant.entities",),
+    "daemon.supervisor": ("daemon.board",),
+    "link.connection": ("link.outgoing", "link.pace"),
+    "model.catalog": ("model.catalog.entries",),
+    "model.catalog_resnet": ("model.catalog.resnet",),
+    "model.edgetpu": ("runtime.edgetpu.device",),
+    "model.edgetpu_host": ("runtime.edgetpu.host",),
+    "model.edgetpu_probe": ("runtime.edgetpu.probe",),
+    "model.engine": ("runtime.engine",),
+    "model.feeding": ("model.preprocess.feeding",),
+    "model.feeding_search": ("model.preprocess.search",),
+    "model.label_axis": ("model.labels.axis",),
+    "model.label_files": ("model.labels.files",),
+    "model.label_sets": ("model.labels.sets",),
+    "model.label_sources": ("model.labels.sources",),
+    "model.labels": ("model.labels.matching",),
+    "model.pixel_range": ("model.preprocess.pixel_range",),
+    "model.preprocess": ("model.preprocess.preprocessor",),
+    "model.presets": ("model.preprocess.presets",),
+    "model.runtime": ("runtime.session",),
+    "model.tuning": ("runtime.tuning.choice",),
+    "model.tuning_agreement": ("runtime.tuning.agreement",),
+    "model.tuning_threads": ("runtime.tuning.threads",),
+    "model.tuning_trial": ("runtime.tuning.trial",),
+    "model.tuning_variants": ("runtime.tuning.variants",),
+    "updates.store": ("updates.record_file",),
+    "vision": (),
+    "vision.camera": ("worker.camera",),
+    "vision.capture": ("video.capture",),
+    "vision.channel": ("worker.channel",),
+    "vision.collecting": ("worker.collecting",),
+    "vision.dispatch": ("worker.dispatch",),
+    "vision.drawing": ("events.drawing",),
+    "vision.feed": ("worker.feed",),
+    "vision.frames": ("video.frames",),
+    "vision.happenings": ("events.happenings",),
+    "vision.meter": ("worker.meter",),
+    "vision.models": ("worker.models",),
+    "vision.motion": ("video.motion",),
+    "vision.narrator": ("worker.narrator",),
+    "vision.picture_health": ("video.picture_health",),
+    "vision.picture_store": ("events.picture_store",),
+    "vision.pictures": ("events.pictures",),
+    "vision.pipeline": ("worker.pipeline",),
+    "vision.probation": ("worker.probation",),
+    "vision.scene": ("events.scene",),
+    "vision.slot": ("worker.slot",),
+    "vision.sources": (),
+    "vision.sources.address": ("video.sources.address",),
+    "vision.sources.base": ("video.sources.base",),
+    "vision.sources.folders": ("video.sources.folders",),
+    "vision.sources.headers": ("video.sources.headers",),
+    "vision.sources.media": ("video.sources.media",),
+    "vision.sources.mjpeg": ("video.sources.mjpeg",),
+    "vision.sources.opencv": ("video.sources.opencv",),
+    "vision.sources.opening": ("video.sources.opening",),
+    "vision.sources.pictures": ("video.sources.pictures",),
+    "vision.sources.rpicam": ("video.sources.rpicam",),
+    "vision.sources.stills": ("video.sources.stills",),
+    "vision.sources.stream": ("video.sources.stream",),
+    "vision.sources.tethered": ("video.sources.tethered",),
+    "vision.sources.v4l2": ("video.sources.v4l2",),
+    "vision.sources.video": ("video.sources.video",),
+    "vision.sources.web": ("video.sources.web",),
+    "vision.top_label": ("events.top_label",),
+    "vision.tracking": ("events.tracking",),
+    "vision.trial": ("worker.trial",),
+    "vision.worker": ("worker.main",),
+    "vision.zones": ("events.zones",),
+}
+
+
+def _find(old_module: str, name: str) -> Any:
+    homes = MOVED[old_module.removeprefix("agent.")]
+    for home in homes:
+        if home.startswith(f"{name}="):
+            module, new_name = home.partition("=")[2].split(":")
+            return getattr(importlib.import_module(f"agent.{module}"), new_name)
+    if name == "__all__":
+        return sorted(_names(old_module, homes))
+    # `from package import part` asks the package first, which must not import its other parts.
+    folders = vars(sys.modules[old_module]).get("__path__", [])
+    if not (name.startswith("__") or PathFinder.find_spec(name, folders)):
+        for home in homes:
+            if "=" not in home and name in (names := _contents(home)):
+                return names[name]
+    raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
+
+
+def _contents(home: str) -> dict[str, Any]:
+    return vars(importlib.import_module(f"agent.{home}"))
+
+
+def _names(old_module: str, homes: tuple[str, ...]) -> set[str]:
+    names = set(vars(sys.modules[old_module]))
+    for home in homes:
+        names.update([home.partition("=")[0]] if "=" in home else _contents(home))
+    return {name for name in names if not name.startswith("_")}
+
+
+class _Loader:
+    """Loads a module as it is today, if it still exists, and adds the names that left it."""
+
+    def __init__(self, today: Any) -> None:
+        self._today = today
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._today, name)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self._today:
+            self._today.exec_module(module)
+        vars(module)["__getattr__"] = lambda name: _find(module.__name__, name)
+
+
+class Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        short = name.removeprefix("agent.")
+        if short == name or short not in MOVED:
+            return None
+        is_package = any(other.startswith(f"{short}.") for other in MOVED)
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=is_package)
+        spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec

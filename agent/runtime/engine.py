@@ -1,0 +1,165 @@
+"""The interpreters of one model file, on the CPU or a TPU."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from agent.config.model import MAX_MODEL_BYTES
+from agent.config.settings import InferenceSettings
+from agent.runtime.session import Session, interpreter_module, resolve_runtime
+from agent.runtime.tuning.choice import MAX_THREADS, Tuning, tune, usable_cores
+from agent.support.child import resident_or_zero
+from agent.support.errors import Failure
+from agent.support.files import read_bounded
+from agent.tflite.repair import repair
+
+if TYPE_CHECKING:
+    from agent.runtime.edgetpu.device import Tpu
+
+#: Past this share of one interpreter's best rate, throughput matters more than latency.
+BUSY_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What makes two engines interchangeable."""
+
+    sha256: str
+    input_shape: tuple[int, ...]
+    runtime: str
+    accelerator: str
+    variant: str
+    interpreters: int
+    threads: int
+
+    def limited_to(self, most: int) -> "Layout":
+        """On as many cores, with at most this many interpreters."""
+        count = min(self.interpreters, most)
+        return replace(self, interpreters=count, threads=self.interpreters * self.threads // count)
+
+
+class Engine:
+    """Given `memory`, in bytes, it has one interpreter until `fill` has seen what one takes."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        file: Path,
+        tpu: "Tpu | None" = None,
+        usual_ms: float = 0.0,
+        memory: float | None = None,
+    ) -> None:
+        self.layout = layout
+        self.usual_ms = usual_ms
+        #: Set once the TPU has failed an inference: it stays unusable in this process.
+        self.tpu_fault: str | None = None
+        self.most_interpreters = MAX_THREADS
+        self._tpu = tpu
+        interpreter_module(layout.runtime)  # so that importing it is not counted as the model's
+        started_with = resident_or_zero(os.getpid())
+        # Never mapped: a file may be overwritten, or rot, while it runs.
+        content = read_bounded(file, MAX_MODEL_BYTES)
+        self._content = repair(content) if layout.variant == "shipped" else content
+        del content
+        self._before_sessions = resident_or_zero(os.getpid())
+        self._room = None if memory is None else memory - (self._before_sessions - started_with)
+        self.sessions: list[Session] = []
+        self._open(layout.interpreters if memory is None else 1)
+
+    def _open(self, count: int) -> None:
+        layout, delegate = self.layout, self._tpu.delegate if self._tpu else None
+        self._busy_since: list[float | None] = [None] * count
+        #: One for each session, held from writing its input to reading its outputs.
+        self.locks = [threading.Lock() for _ in range(count)]
+        while len(self.sessions) < count:
+            self.sessions.append(
+                Session(self._content, layout.runtime, layout.threads, delegate, layout.input_shape)
+            )
+
+    def fill(self) -> None:
+        """Open the other interpreters that fit. Only a first run shows the size of one."""
+        if self._room is None:
+            return
+        each = max(resident_or_zero(os.getpid()) - self._before_sessions, 1)
+        self.most_interpreters = max(int(min(self._room / each, MAX_THREADS)), 1)
+        layout, self._room = self.layout.limited_to(self.most_interpreters), None
+        if layout.threads != self.layout.threads:
+            self.sessions.clear()
+        self.layout = layout
+        self._open(layout.interpreters)
+
+    def invoke(self, runner: int) -> list[NDArray[Any]]:
+        if self._tpu is None:
+            return self._invoke(runner)
+        with self._tpu.lock:
+            try:
+                return self._invoke(runner)
+            except Failure as error:
+                self.tpu_fault = str(error)
+                raise
+
+    def _invoke(self, runner: int) -> list[NDArray[Any]]:
+        session = self.sessions[runner]
+        self._busy_since[runner] = time.monotonic()
+        try:
+            session.invoke()
+        finally:
+            self._busy_since[runner] = None
+        return session.outputs()
+
+    def busy_for(self, now: float) -> float:
+        """Seconds for which the longest inference under way has run."""
+        return max((now - since for since in self._busy_since if since), default=0.0)
+
+
+def cpu_engine(
+    file: Path,
+    sha256: str,
+    input_shape: Sequence[int],
+    inference: InferenceSettings,
+    cache_dir: Path,
+    demand: float,
+    reuse: Engine | None,
+    memory: float | None = None,
+) -> Engine:
+    runtime = resolve_runtime(inference.runtime)
+    tuning = tune(file, sha256, runtime, cache_dir) if inference.tune else None
+    variant, path = (tuning.variant, tuning.path) if tuning else ("shipped", file)
+    layout = Layout(
+        sha256, tuple(input_shape), runtime, "cpu", variant, *_share_out(inference, tuning, demand)
+    )
+    if reuse:
+        fitting = layout.limited_to(reuse.most_interpreters)
+        if reuse.most_interpreters == 1 and inference.threads == "auto":
+            # A change of threads is not worth holding a second copy while it loads.
+            fitting = replace(fitting, threads=reuse.layout.threads)
+        if reuse.layout == fitting:
+            return reuse
+    usual_ms = tuning.timings.get(variant, 0.0) if tuning else 0.0
+    return Engine(layout, path, usual_ms=usual_ms, memory=memory)
+
+
+def tpu_engine(
+    file: Path, sha256: str, input_shape: Sequence[int], tpu: "Tpu", reuse: Engine | None
+) -> Engine:
+    layout = Layout(sha256, tuple(input_shape), tpu.runtime, "edgetpu", "shipped", 1, 1)
+    return reuse if reuse and reuse.layout == layout else Engine(layout, file, tpu)
+
+
+def _share_out(
+    inference: InferenceSettings, tuning: Tuning | None, demand: float
+) -> tuple[int, int]:
+    """How many interpreters, with how many threads each."""
+    if inference.threads != "auto":
+        return 1, inference.threads
+    if tuning is None:
+        return (usable_cores(), 1) if demand == float("inf") else (1, usable_cores())
+    if demand > BUSY_SHARE * tuning.rates.get(f"1x{tuning.threads}", 0.0):
+        return tuning.interpreters, tuning.parallel_threads
+    return 1, tuning.threads

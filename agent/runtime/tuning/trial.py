@@ -1,0 +1,82 @@
+"""The throwaway process that tunes one model, and prints its choice as JSON."""
+
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from agent.runtime.tuning.choice import Choice, unmeasured, usable_cores, variant_path
+from agent.runtime.tuning.threads import Threading, choose_threading, usual_threading
+from agent.runtime.tuning.variants import Outcome, choose_variant
+from agent.support.child import die_with_parent
+from agent.support.errors import EdgesightError, one_line
+from agent.support.files import write_atomically
+from agent.tflite.repair import repair
+
+# Racing is budgeted in processor time, so a busy device takes longer and chooses the same.
+RACE_SECONDS = 3.6
+TOTAL_SECONDS = 4.8
+THREADING_SECONDS = 1.6
+OVERRUN_SECONDS = 1.0
+
+
+class Trial:
+    """Holds the best choice so far, so that it can be given even in the middle of an invoke."""
+
+    def __init__(self, model: Path, runtime: str, entry: Path) -> None:
+        self._model, self._runtime, self._entry = model, runtime, entry
+        self._choice = unmeasured("it is too slow to measure in the time allowed")
+        self._processor_limit = TOTAL_SECONDS
+        self._reporting = threading.Lock()
+
+    def run(self) -> NoReturn:
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            self._measure()
+        except EdgesightError as error:
+            self._choice = unmeasured(f"it cannot be measured: {one_line(error)}")
+        self._report()
+
+    def _measure(self) -> None:
+        content, cores = repair(self._model.read_bytes()), usable_cores()
+        outcome = choose_variant(content, self._runtime, RACE_SECONDS)
+        if outcome.variant != "shipped":
+            content = outcome.content
+            write_atomically(variant_path(self._entry, outcome.variant), content)
+        usual = usual_threading(len(content), cores, "the model is too slow")
+        self._choice = _choice(outcome, usual)
+        seconds = min(THREADING_SECONDS, TOTAL_SECONDS - time.process_time())
+        self._processor_limit = time.process_time() + seconds * cores + OVERRUN_SECONDS
+        measured = choose_threading(content, self._runtime, cores, seconds)
+        self._choice = _choice(outcome, measured)
+
+    def _watch(self) -> None:
+        while time.process_time() < self._processor_limit:
+            time.sleep(0.1)
+        self._report()
+
+    def _report(self) -> NoReturn:
+        with self._reporting:
+            os.write(sys.stdout.fileno(), msgspec.json.encode(self._choice))
+            os._exit(0)
+
+
+def _choice(outcome: Outcome, threads: Threading) -> Choice:
+    return Choice(
+        "; ".join(filter(None, [outcome.reason, threads.note])),
+        threads.threads,
+        *threads.parallel,
+        variant=outcome.variant,
+        size=len(outcome.content),
+        timings=outcome.timings,
+        rates=threads.rates,
+    )
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    Trial(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])).run()

@@ -1,0 +1,265 @@
+"""One thread per source: keeps it open, paces files, and decodes only what is wanted."""
+
+import logging
+import queue
+import threading
+import time
+from contextlib import closing
+from typing import Literal, NamedTuple, Protocol
+
+from agent.config.camera import CameraSettings
+from agent.support.backoff import Backoff
+from agent.support.errors import EdgesightError, Failure, one_line
+from agent.support.internal_errors import InternalErrors
+from agent.support.redact import redact
+from agent.video import picture_health
+from agent.video.frames import Frame, Size
+from agent.video.sources.base import STALLED, Source
+from agent.video.sources.opencv import STALL_SECONDS
+from agent.video.sources.opening import is_live, open_source
+from agent.video.sources.stills import Stills
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 8.0
+#: A source's own time-outs end a stall first, and give a more exact cause.
+SILENT_SECONDS = STALL_SECONDS + 1
+#: Longer than every time-out of a source, name look-ups included.
+STUCK_SECONDS = 60.0
+HEALTH_SECONDS = 1.0
+REOPEN_FROZEN_SECONDS = 60.0
+#: How often a picture file is offered until it is wanted.
+OFFER_SECONDS = 1 / 30
+#: A file that has fallen further behind than this plays on from where it is.
+MOST_CATCH_UP_SECONDS = 1.0
+PROBE_SECONDS = 20.0
+UNDECODABLE = "gives only pictures that cannot be decoded"
+
+
+class Sink(Protocol):
+    @property
+    def least_size(self) -> Size | None: ...
+
+    def wants(self, clock: float) -> bool: ...
+
+    def put(self, frame: Frame) -> bool:
+        """False if the frame was only looked at: a picture file is then offered again."""
+
+    def ended(self) -> None: ...
+
+
+class CaptureStatus(NamedTuple):
+    state: Literal["starting", "running", "failed", "ended"]
+    #: Also set while running, when the picture is black, covered or frozen.
+    problem: str | None = None
+    #: The thread is held inside a driver or library: only a new process can help.
+    stuck: bool = False
+
+
+class _Stopwatch:
+    """Tells another thread since when this one has been inside a `with` block."""
+
+    since: float | None = None
+
+    def __enter__(self) -> None:
+        self.since = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self.since = None
+
+
+class Capture:
+    def __init__(
+        self, name: str, settings: CameraSettings, sink: Sink, start_frame: int = 0
+    ) -> None:
+        self._settings = settings
+        self._sink = sink
+        self._live = is_live(settings)
+        self.every_frame = not (self._live or settings.realtime)
+        self._status = CaptureStatus("starting")
+        self._health = picture_health.PictureHealth()
+        self.errors = InternalErrors()
+        self._next_check = 0.0
+        self._backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        self._stopping = threading.Event()
+        #: Time in the sink is no stall.
+        self._inside_source = _Stopwatch()
+        self._index = 0 if self._live else start_frame
+        #: For files: the clock at which the next frame is due, and the monotonic time of clock 0.
+        self._clock: float | None = None
+        self._origin: float | None = None
+        self._thread = threading.Thread(target=self._run, name=f"capture-{name}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def join(self, timeout: float) -> bool:
+        """After `stop`, wait for the source to be released."""
+        self._thread.join(timeout)
+        return not self._thread.is_alive()
+
+    def poll(self) -> CaptureStatus:
+        status, since = self._status, self._inside_source.since
+        waited = 0.0 if since is None else time.monotonic() - since
+        if waited > SILENT_SECONDS:
+            return CaptureStatus("failed", status.problem or STALLED, waited > STUCK_SECONDS)
+        if status.state == "running":
+            return CaptureStatus("running", self._health.problem)
+        return status
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            opened = time.monotonic()
+            try:
+                self._read_source()
+            except Exception as error:
+                if self._status.state == "running" and time.monotonic() - opened > SILENT_SECONDS:
+                    self._backoff.reset()
+                self._status = CaptureStatus("failed", _describe(error))
+                self._health = picture_health.PictureHealth()
+                self._stopping.wait(self._backoff.next())
+                continue
+            if not (self._live or self._settings.loop or self._stopping.is_set()):
+                self._sink.ended()
+                self._status = CaptureStatus("ended")
+                return
+
+    def _read_source(self) -> None:
+        with self._inside_source:
+            # Only the first opening resumes: after that, a file starts over when it loops.
+            starts_over = self._settings.loop and self._clock is not None
+            source = open_source(self._settings, 0 if starts_over else self._index)
+        try:
+            if self._live:
+                self._follow(source)
+            else:
+                self._play(source)
+        finally:
+            with self._inside_source:
+                source.close()
+
+    def _grab(self, source: Source) -> bool:
+        if self._stopping.is_set():
+            return False
+        with self._inside_source:
+            return source.grab() and not self._stopping.is_set()
+
+    def _follow(self, source: Source) -> None:
+        """Returns when a frozen camera is due to be opened afresh."""
+        self._index, self._next_check = 0, 0.0
+        intact_at = moving_at = time.monotonic()
+        while self._grab(source):
+            now = time.monotonic()
+            if self._offer(source, now) != "damaged":
+                intact_at = now
+            elif now - intact_at > STALL_SECONDS:
+                raise Failure(UNDECODABLE)
+            self._index += 1
+            if self._health.problem != picture_health.FROZEN:
+                moving_at = now
+            elif now - moving_at > REOPEN_FROZEN_SECONDS:
+                return
+
+    def _play(self, source: Source) -> None:
+        # Nothing hurries a picture file, so each waits until it is wanted.
+        waits = isinstance(source, Stills) and not self.every_frame
+        offset: float | None = None
+        while self._grab(source):
+            if self._clock is None:
+                self._clock = 0.0 if waits else self._index * source.interval
+            if offset is None:
+                offset = self._clock - source.position
+            while not self._stopping.is_set():
+                clock = offset + source.position
+                if waits:
+                    # Time that was lost is not made up with a burst of pictures.
+                    elapsed = 0.0 if self._origin is None else time.monotonic() - self._origin
+                    clock = max(self._clock, elapsed)
+                self._clock = clock + (OFFER_SECONDS if waits else source.interval)
+                if not self.every_frame:
+                    self._wait_for(clock)
+                if self._offer(source, round(clock, 6)) != "unwanted" or not waits:
+                    break
+            self._index += 1
+        if self._clock is None:
+            self._clock = 0.0
+
+    def _wait_for(self, clock: float) -> None:
+        now = time.monotonic()
+        if self._origin is None or now - (self._origin + clock) > MOST_CATCH_UP_SECONDS:
+            self._origin = now - clock
+        self._stopping.wait(self._origin + clock - now)
+
+    def _offer(self, source: Source, clock: float) -> Literal["taken", "unwanted", "damaged"]:
+        captured, unix_time = time.monotonic(), time.time()
+        attempt = self.errors.attempt
+        wanted = not self._stopping.is_set() and attempt(lambda: self._sink.wants(clock), False)
+        watched = not (self.every_frame or isinstance(source, Stills))
+        check = watched and captured >= self._next_check
+        if not (wanted or check):
+            if self._status.state == "starting":
+                self._status = CaptureStatus("running")
+            return "unwanted"
+        with self._inside_source:
+            picture = source.retrieve(
+                self._sink.least_size if wanted else picture_health.LEAST_SIZE
+            )
+        if picture is None:
+            return "damaged"
+        self._status = CaptureStatus("running")
+        if wanted:
+            image, size, in_full = picture
+            unique = isinstance(source, Stills) and not self._settings.loop
+            frame = Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
+            wanted = attempt(lambda: self._sink.put(frame), True)
+        if check:
+            self._next_check = captured + HEALTH_SECONDS
+            frozen_after = self._frozen_after(source)
+            attempt(lambda: self._health.check(picture.image, captured, frozen_after), None)
+        return "taken" if wanted else "unwanted"
+
+    def _frozen_after(self, source: Source) -> float | None:
+        if not self._live:
+            return None
+        if source.hides_noise:
+            return picture_health.FROZEN_VIDEO_SECONDS
+        return picture_health.FROZEN_SECONDS
+
+
+def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Frame:
+    """One frame at full size, before `arrange`; or a Failure that says what to check."""
+    outcome: queue.SimpleQueue[Frame | Failure] = queue.SimpleQueue()
+
+    def probe() -> None:
+        try:
+            picture, deadline = None, time.monotonic() + min(timeout, STALL_SECONDS)
+            with closing(open_source(settings)) as source:
+                while picture is None and source.grab():
+                    picture = source.retrieve(None)
+                    if time.monotonic() > deadline:
+                        break
+            if picture is None:
+                raise Failure(UNDECODABLE)
+            outcome.put(Frame(picture.image, picture.size, 0, time.time(), time.monotonic(), 0.0))
+        except Exception as error:
+            outcome.put(Failure(_describe(error)))
+
+    threading.Thread(target=probe, name="probe", daemon=True).start()
+    try:
+        answer = outcome.get(timeout=timeout)
+    except queue.Empty:
+        raise Failure(f"no picture within {timeout:g} s; check the camera's power") from None
+    if isinstance(answer, Failure):
+        raise answer
+    return answer
+
+
+def _describe(error: Exception) -> str:
+    if not isinstance(error, EdgesightError | OSError):
+        log.debug("unexpected error in a source", exc_info=error)
+        return redact(f"unexpected {type(error).__name__} while reading it: {one_line(error)}")
+    return redact(one_line(error))

@@ -1,1 +1,0 @@
-"""The worker, which owns the cameras and the accelerator."""

@@ -1,0 +1,1 @@
+"""The process that owns the cameras and the interpreters."""

@@ -1,0 +1,66 @@
+"""Pictures from a configured camera at intervals, without a model."""
+
+import contextlib
+import math
+import queue
+from collections.abc import Iterator
+
+import msgspec
+
+from agent.config.settings import Settings
+from agent.events.pictures import encode_view
+from agent.support.errors import Failure
+from agent.video.capture import Capture
+from agent.video.frames import Frame, arrange
+from agent.video.sources.opening import is_live
+
+#: A camera's first frames come before its exposure has settled.
+SETTLE_SECONDS = 1.0
+
+
+class _Sampler:
+    least_size = None
+
+    def __init__(self, interval: float, settle: float) -> None:
+        self.frames: queue.Queue[Frame | None] = queue.Queue(maxsize=1)
+        self._interval = interval
+        self._settle = settle
+        self._due = math.nan
+
+    def wants(self, clock: float) -> bool:
+        if math.isnan(self._due):
+            self._due = clock + self._settle
+        return clock >= self._due
+
+    def put(self, frame: Frame) -> bool:
+        self._due = frame.clock + self._interval
+        self.frames.put(frame)
+        return True
+
+    def ended(self) -> None:
+        self.frames.put(None)
+
+
+def collect_pictures(settings: Settings, name: str, interval: float) -> Iterator[bytes]:
+    """JPEGs after rotate, flip and crop. A video is sampled by its own time, at full speed."""
+    camera = settings.cameras[name]
+    source = settings.cameras[camera.shares or name]
+    sampler = _Sampler(interval, SETTLE_SECONDS if is_live(source) else 0)
+    capture = Capture(name, msgspec.structs.replace(source, realtime=False), sampler)
+    capture.start()
+    try:
+        while True:
+            try:
+                frame = sampler.frames.get(timeout=0.2)
+            except queue.Empty:
+                if (status := capture.poll()).state == "failed":
+                    raise Failure(f"camera {name}: {status.problem}") from None
+                continue
+            if frame is None:
+                return
+            yield encode_view(arrange(frame, camera), None, camera)
+    finally:
+        capture.stop()
+        while not capture.join(0.05) and capture.poll().state != "failed":
+            with contextlib.suppress(queue.Empty):
+                sampler.frames.get_nowait()

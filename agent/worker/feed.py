@@ -1,0 +1,79 @@
+"""One source, and the cameras that take its frames."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from agent.config.camera import CameraSettings
+from agent.messages.worker import Origin
+from agent.video.capture import Capture, CaptureStatus
+from agent.video.frames import Frame, Size
+from agent.video.sources.opening import is_live
+from agent.worker.camera import Camera
+
+#: How long a device gets to be released before it is opened with other settings.
+RELEASE_SECONDS = 1.0
+_READY_POLL_SECONDS = 0.05
+
+
+class Feed:
+    def __init__(
+        self, name: str, settings: CameraSettings, start_frame: int, on_end: Callable[[], None]
+    ) -> None:
+        self.settings = settings
+        self.cameras: list[Camera] = []
+        #: Also set for a file that an earlier worker read to its end.
+        self.is_over = False
+        self._on_end = on_end
+        self._capture = Capture(name, settings, self, start_frame)
+        self.errors = self._capture.errors
+        self._origin = Origin(time.monotonic(), name, settings.source, is_live(settings))
+        self._started = False
+        self._stopped = False
+        self._takers: list[Camera] = []
+
+    def start_when_useful(self) -> None:
+        """A file that plays once waits for its models, or its first frames would be lost."""
+        settings = self.settings
+        plays_once = not (is_live(settings) or settings.loop) and Path(settings.source).exists()
+        waits = plays_once and not all(camera.lane.route for camera in self.cameras)
+        if not (self._started or self.is_over or waits):
+            self._started = True
+            self._capture.start()
+
+    def stop(self, *, wait: bool = False) -> None:
+        self._stopped = True
+        self._capture.stop()
+        if wait and self._started and is_live(self.settings):
+            self._capture.join(RELEASE_SECONDS)
+
+    def status(self) -> CaptureStatus:
+        return CaptureStatus("ended") if self.is_over else self._capture.poll()
+
+    @property
+    def least_size(self) -> Size | None:
+        sizes = [size for camera in self._takers if (size := camera.least_size)]
+        if not sizes:
+            return None
+        return max(width for width, _ in sizes), max(height for _, height in sizes)
+
+    def wants(self, clock: float) -> bool:
+        every_frame = self._capture.every_frame
+        # Taking every frame means that a pause holds the file where it is.
+        while every_frame and not self._stopped and not any(each.ready for each in self.cameras):
+            time.sleep(_READY_POLL_SECONDS)
+        if self._stopped:
+            return False
+        origin = self._origin
+        self._takers = [each for each in self.cameras if each.wants(origin, clock, every_frame)]
+        return bool(self._takers)
+
+    def put(self, frame: Frame) -> bool:
+        if self._stopped:
+            return False
+        used = [each.put(self._origin, frame, self._capture.every_frame) for each in self._takers]
+        return any(used)
+
+    def ended(self) -> None:
+        self.is_over = True
+        self._on_end()

@@ -1,0 +1,151 @@
+"""The worker process: it takes orders from the supervisor and reports to it."""
+
+import gc
+import itertools
+import logging
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+import cv2
+
+from agent.messages.worker import (
+    Answer,
+    Configure,
+    Finished,
+    Heartbeat,
+    Labels,
+    Pause,
+    Stop,
+    TakePicture,
+    ToWorker,
+    Trigger,
+)
+from agent.support.child import die_with_parent
+from agent.support.errors import EdgesightError, one_line
+from agent.support.logs import start_logging
+from agent.worker.channel import Channel, exit_at_once
+from agent.worker.models import ModelPool
+from agent.worker.pipeline import Pipeline
+from agent.worker.slot import Slot
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 0.5
+
+
+class Worker:
+    def __init__(self, channel: Channel, first: Configure) -> None:
+        self._channel = channel
+        self._send = channel.send
+        self._wake = threading.Event()
+        self._models = ModelPool()
+        self._pipeline = Pipeline(
+            first, itertools.count(first.first_track), channel.send, self._wake.set
+        )
+        self._plans: queue.SimpleQueue[Configure] = queue.SimpleQueue()
+        self._plans.put(first)
+        #: Held while the settings switch, so that no heartbeat mixes the old and the new.
+        self._switching = threading.Lock()
+
+    def obey(self, orders: Iterator[ToWorker]) -> NoReturn:
+        threading.Thread(target=self._load, name="loader", daemon=True).start()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        for order in orders:
+            match order:
+                case Configure():
+                    self._plans.put(order)
+                case Pause():
+                    self._pipeline.pause(order.paused)
+                    self._wake.set()
+                case Trigger() | TakePicture():
+                    self._pipeline.request(order)
+                case Stop():
+                    self._pipeline.stop()
+                    self._channel.hand_over()
+                    break
+        exit_at_once(0)
+
+    def _load(self) -> None:
+        """Load models beside the running ones, one plan at a time, and retry what failed."""
+        plan = self._plans.get()
+        # A live camera takes as long to open as a model does to load.
+        self._pipeline.open_live_sources()
+        in_force = plan if self._take_up(plan) else None
+        while True:
+            try:
+                plan = self._plans.get(timeout=self._models.seconds_to_retry())
+            except queue.Empty:
+                if in_force:
+                    self._switch(in_force, self._models.retry(in_force))
+            else:
+                in_force = plan if self._take_up(plan) else in_force
+
+    def _take_up(self, plan: Configure) -> bool:
+        try:
+            prepared = self._models.prepare(plan)
+        except EdgesightError as error:
+            self._send(Answer(plan.request, one_line(error)))
+            return False
+        self._switch(plan, prepared)
+        self._send(Answer(plan.request))
+        return True
+
+    def _switch(self, plan: Configure, slots: dict[str, Slot]) -> None:
+        with self._switching:
+            self._models.adopt(slots)
+            loaded = {name: slot.model.spec for name, slot in slots.items() if slot.model}
+            self._send(
+                Labels(
+                    {name: list(spec.reportable_labels) for name, spec in loaded.items()},
+                    {name: spec.task for name, spec in loaded.items()},
+                )
+            )
+            self._pipeline.configure(plan, slots)
+        self._wake.set()
+
+    def _beat(self) -> None:
+        finished = False
+        while True:
+            self._wake.clear()
+            with self._switching:
+                heartbeat = Heartbeat()
+                self._models.report(heartbeat, time.monotonic())
+                self._pipeline.report(heartbeat, time.monotonic())
+                self._send(heartbeat)
+                states = {camera.state for camera in heartbeat.cameras.values()}
+                if not finished and states == {"ended"}:
+                    finished = True
+                    self._send(Finished())
+            self._wake.wait(HEARTBEAT_SECONDS)
+
+
+def _thread_failed(failure: threading.ExceptHookArgs) -> None:
+    """Without any one of its threads the worker would only seem to run."""
+    name = failure.thread.name if failure.thread else "a thread"
+    log.error("%s failed", name, exc_info=failure.exc_value)
+    exit_at_once(1)
+
+
+def main() -> None:
+    die_with_parent()
+    # Descriptor 2 is muted while a runtime loads a model; our own lines must still get out.
+    sys.stderr = sys.stdout
+    start_logging(timestamps=False)
+    threading.excepthook = _thread_failed
+    # Frames are small and the cores are for inference: OpenCV's own pool only costs.
+    cv2.setNumThreads(0)
+    # Modules live for ever; a collection that walked them would stall a frame for milliseconds.
+    gc.freeze()
+    channel = Channel(int(sys.argv[1]))
+    orders = channel.orders()
+    first = next(orders, None)
+    if isinstance(first, Configure):
+        Worker(channel, first).obey(orders)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""The worker's models: loading them beside the running ones, retrying, and their health."""
+
+import dataclasses
+import logging
+import os
+import time
+from pathlib import Path
+
+import cv2
+
+from agent.config.model import ModelSettings
+from agent.config.settings import Settings
+from agent.messages.payloads import ModelState
+from agent.messages.worker import Configure, Heartbeat
+from agent.model.labels.settings import HOME_ASSISTANT, unmatched_labels
+from agent.model.loading import Model, keep_model, load_model
+from agent.model.proof import check_expectations
+from agent.runtime.session import runtime_version
+from agent.support import paths
+from agent.support.child import resident_or_zero
+from agent.support.errors import EdgesightError, Failure, one_line
+from agent.support.files import sha256_of
+from agent.updates.effective import needs_test
+from agent.updates.store import Store
+from agent.updates.tester import default_memory_limit
+from agent.video.sources.opening import is_live
+from agent.video.sources.pictures import read_picture
+from agent.worker.probation import Probation
+from agent.worker.slot import Slot
+
+log = logging.getLogger(__name__)
+
+#: How long a failed inference stays in `state` after the last one.
+FAULT_SECONDS = 5.0
+#: An inference has hung once it takes `inference.timeout` and this many times its usual time.
+HUNG_FACTOR = 10
+
+
+class ModelPool:
+    """The loader thread prepares and adopts; the heartbeat thread reports."""
+
+    def __init__(self) -> None:
+        self._slots: dict[str, Slot] = {}
+        #: A model on its first run, which may hang like any other.
+        self._newcomer: Slot | None = None
+        self._timeout = 0.0
+        self._versions = {"opencv": cv2.__version__}
+        self._bytes_without_models = resident_or_zero(os.getpid())
+        self._settings = Settings()
+        self._unmatched: dict[str, str] = {}
+
+    def prepare(self, plan: Configure) -> dict[str, Slot]:
+        """Slots for `plan`, while the present ones run on. A strict plan's failure is raised."""
+        self._timeout = plan.settings.inference.timeout
+        slots = {}
+        for name, settings in plan.settings.models.items():
+            before = self._slots.get(name)
+            changed = before is None or before.settings != settings
+            slot = slots[name] = self._load(Slot(name, settings, plan.reading), before, plan)
+            if slot.model is None and changed and plan.strict:
+                raise Failure(f"models.{name}: {slot.problem}")
+            if name in plan.on_probation:
+                slot.probation = self._probation(slot, before, changed)
+        self._settings = plan.settings
+        return slots
+
+    def retry(self, plan: Configure) -> dict[str, Slot]:
+        now = time.monotonic()
+        return {
+            name: self._load(dataclasses.replace(slot), slot, plan)
+            if slot.retry_at is not None and slot.retry_at <= now
+            else slot
+            for name, slot in self._slots.items()
+        }
+
+    def seconds_to_retry(self) -> float | None:
+        due = [slot.retry_at for slot in self._slots.values() if slot.retry_at is not None]
+        return max(0.0, min(due) - time.monotonic()) if due else None
+
+    def adopt(self, slots: dict[str, Slot]) -> None:
+        self._slots = slots
+        specs = {name: slot.model.spec for name, slot in slots.items() if slot.model}
+        before, self._unmatched = self._unmatched, unmatched_labels(self._settings, specs)
+        if (text := self._unmatched.get(HOME_ASSISTANT)) and text != before.get(HOME_ASSISTANT):
+            log.warning("%s: %s", HOME_ASSISTANT, text)
+
+    def _memory_for_a_model(self, settings: Settings) -> float:
+        """What its test may take, which also counts a process with no model in it."""
+        if megabytes := settings.updates.test_memory_mb:
+            return megabytes * 2**20 - self._bytes_without_models
+        return default_memory_limit()
+
+    def _load(self, slot: Slot, before: Slot | None, plan: Configure) -> Slot:
+        running = before.model if before else None
+        try:
+            slot.model = self._model_for(slot, before, plan)
+            new_engine = not running or slot.model.engine is not running.engine
+            if new_engine or (
+                plan.strict and before and needs_test(before.settings, slot.settings)
+            ):
+                self._first_run(slot, slot.model, prove=plan.strict)
+            slot.problem = slot.model.fallback
+        except Exception as error:
+            if not isinstance(error, EdgesightError | OSError | MemoryError):
+                log.debug("unexpected error while loading a model", exc_info=error)
+            # A file that has vanished since is no reason to stop the model that came from it.
+            slot.model = running if before and before.settings == slot.settings else None
+            slot.problem = one_line(error)
+        slot.retry_at = time.monotonic() + slot.backoff.next() if slot.problem else None
+        if before and running and slot.model and slot.model.engine is running.engine:
+            slot.meter = before.meter
+        return slot
+
+    def _model_for(self, slot: Slot, before: Slot | None, plan: Configure) -> Model:
+        settings, inference, cache_dir = slot.settings, plan.settings.inference, paths.cache_dir()
+        demand, memory = _demand(plan.settings, slot.name), self._memory_for_a_model(plan.settings)
+        running = before.model if before else None
+        # Its files may have been overwritten, and only a reload asks for what no test has seen.
+        if before and running and _unaffected(before, slot):
+            return keep_model(running, settings, inference, cache_dir, demand=demand, memory=memory)
+        _check_pushed_files(settings, Store(plan.settings.state_path).folder)
+        return load_model(
+            settings,
+            inference,
+            cache_dir,
+            demand=demand,
+            reuse=running,
+            spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
+            memory=memory,
+        )
+
+    def _first_run(self, slot: Slot, model: Model, prove: bool) -> None:
+        self._newcomer = slot
+        try:
+            model.warm_up()
+            # Only this process may use the TPU, so only it can check a compiled model's answers.
+            if prove and model.accelerator == "edgetpu":
+                check_expectations(model, slot.settings.expect, read_picture)
+        finally:
+            self._newcomer = None
+        self._versions = {**self._versions, model.runtime: runtime_version(model.runtime)}
+        log.info("model %s: %s", slot.name, model)
+        for warning in model.spec.warnings:
+            log.warning("model %s: %s", slot.name, warning)
+
+    @staticmethod
+    def _probation(slot: Slot, before: Slot | None, changed: bool) -> Probation:
+        if before and before.probation and not changed:
+            return before.probation
+        # Behind a push that is superseded on probation stands the last good model.
+        old = None
+        if before:
+            old = before.probation.forerunner if before.probation else before.model
+        on_cpu = all(model and model.accelerator == "cpu" for model in (old, slot.model))
+        return Probation(old if on_cpu and changed else None)
+
+    def report(self, heartbeat: Heartbeat, now: float) -> None:
+        heartbeat.versions = self._versions
+        heartbeat.problems |= self._unmatched
+        # One list may serve devices with different models, and no result is lost by it.
+        heartbeat.problems.pop(HOME_ASSISTANT, None)
+        for name, slot in self._slots.items():
+            heartbeat.models[name] = _state(slot, now)
+            fault = slot.fault[1] if slot.fault and now - slot.fault[0] < FAULT_SECONDS else None
+            if problem := fault or slot.problem:
+                heartbeat.problems[f"model {name}"] = problem
+        for slot in filter(None, (*self._slots.values(), self._newcomer)):
+            if stuck := self._stuck(slot, now):
+                heartbeat.stuck, heartbeat.hung_model = f"model {slot.name} {stuck}", slot.name
+
+    def _stuck(self, slot: Slot, now: float) -> str | None:
+        if slot.model is None:
+            return None
+        engine = slot.model.engine
+        if engine.tpu_fault:
+            return f"lost the Edge TPU: {engine.tpu_fault}"
+        limit = max(self._timeout, HUNG_FACTOR * engine.usual_ms / 1000)
+        return f"gave no answer for {limit:.0f} s" if engine.busy_for(now) > limit else None
+
+
+def _unaffected(before: Slot, slot: Slot) -> bool:
+    same = before.reading == slot.reading and not needs_test(before.settings, slot.settings)
+    return same and not before.problem
+
+
+def _check_pushed_files(model: ModelSettings, store: Path) -> None:
+    """They were sound when they arrived, but the card may have worn since."""
+    for file in filter(None, (model, model.edgetpu, *model.files.values())):
+        path = Path(file.path or "")
+        if file.sha256 and path.is_relative_to(store) and sha256_of(path) != file.sha256.lower():
+            raise Failure(f"the stored {path.name} is damaged: expected SHA-256 {file.sha256}")
+
+
+def _demand(settings: Settings, model: str) -> float:
+    """The most inferences a second that the cameras may ask of a model."""
+    demand = 0.0
+    for name, camera in settings.cameras.items():
+        if settings.model_of(name) == model and camera.trigger == "continuous":
+            source = settings.cameras[camera.shares or name]
+            paced = camera.max_fps and (source.realtime or is_live(source))
+            demand += camera.max_fps if paced else float("inf")
+    return demand
+
+
+def _state(slot: Slot, now: float) -> ModelState:
+    if slot.model is None:
+        return ModelState(state="failed")
+    return ModelState(
+        state="running",
+        sha256=slot.model.spec.sha256,
+        task=slot.model.spec.task,
+        accelerator=slot.model.accelerator,
+        variant=slot.model.variant,
+        runtime=slot.model.runtime,
+        fps=slot.meter.rate(now),
+        inference_ms=slot.meter.median_ms,
+    )

@@ -1,0 +1,74 @@
+"""Evidence about a model on probation, and its comparison with the one it replaces."""
+
+import statistics
+import threading
+import time
+from collections import deque
+
+from agent.messages.payloads import Finding
+from agent.messages.updates import Comparison
+from agent.messages.worker import ProbationReport
+from agent.model.loading import Model
+from agent.support.errors import EdgesightError
+from agent.video.frames import Frame
+
+LEAST_GAP_SECONDS = 0.2
+#: The old model gets at most one part in this many of the time.
+TIME_SHARE = 5
+
+
+class Probation:
+    def __init__(self, forerunner: Model | None) -> None:
+        self.forerunner = forerunner
+        self._lock = threading.Lock()
+        self._inferences = 0
+        self._error: str | None = None
+        self._next_sample = 0.0
+        self._compared = 0
+        self._agreed = 0
+        self._old_ms: deque[float] = deque(maxlen=200)
+        self._new_ms: deque[float] = deque(maxlen=200)
+
+    def failed(self, error: str) -> None:
+        self._error = error
+
+    def inferred(self, frame: Frame, task: str, findings: list[Finding], ms: float) -> None:
+        """Call it once the frame's result is on its way, since it may run the old model."""
+        with self._lock:
+            if self.forerunner and time.monotonic() >= self._next_sample:
+                self._compare(self.forerunner, frame, _verdict(task, findings), ms)
+            self._inferences += 1
+
+    def _compare(self, old: Model, frame: Frame, verdict: list[str], new_ms: float) -> None:
+        began = time.monotonic()
+        try:
+            findings = old.run(frame.image, frame.size).findings
+        except EdgesightError:
+            # The old model's faults are no mark against the new one.
+            self.forerunner = None
+            return
+        took = time.monotonic() - began
+        self._next_sample = began + max(LEAST_GAP_SECONDS, took * TIME_SHARE)
+        self._old_ms.append(took * 1000)
+        self._new_ms.append(new_ms)
+        self._agreed += _verdict(old.spec.task, findings) == verdict
+        self._compared += 1
+
+    def report(self) -> ProbationReport:
+        comparison = None
+        if compared := self._compared:
+            comparison = Comparison(
+                frames=compared,
+                agreement=min(1.0, round(self._agreed / compared, 3)),
+                old_ms=round(statistics.median(self._old_ms.copy()), 3),
+                new_ms=round(statistics.median(self._new_ms.copy()), 3),
+            )
+        return ProbationReport(
+            inferences=self._inferences, error=self._error, comparison=comparison
+        )
+
+
+def _verdict(task: str, findings: list[Finding]) -> list[str]:
+    """What two models must share to agree: the top class, or else the labels found."""
+    counted = findings[:1] if task == "classification" else findings
+    return sorted(finding.label for finding in counted)

@@ -1,0 +1,108 @@
+"""The throwaway process that tries a pushed model: a request on stdin, a verdict on stdout."""
+
+import contextlib
+import os
+import resource
+import sys
+from pathlib import Path
+
+import msgspec
+
+from agent.config.model import MAX_MODEL_BYTES
+from agent.messages.updates import Code
+from agent.support.child import die_with_parent
+from agent.support.errors import EdgesightError, InputError, one_line
+from agent.support.files import read_bounded
+from agent.support.logs import start_logging
+from agent.updates.machine import Setback
+from agent.updates.tester import Request, Verdict
+
+#: The running worker gets most of the processor, and the test still ends on a busy board.
+NICENESS = 5
+_FRAME_SHAPE = (480, 640, 3)
+
+
+def _stand_back() -> None:
+    die_with_parent()
+    os.nice(NICENESS)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # If memory runs out between two looks of the supervisor, the kernel ends this process first.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _check_twin(twin: Path) -> None:
+    """Also without a TPU, so that a rollout halts at its first device."""
+    from agent.tflite.reader import read_graph
+
+    try:
+        graph = read_graph(read_bounded(twin, MAX_MODEL_BYTES))
+    except InputError as error:
+        raise InputError(f"edgetpu: {error}") from None
+    if not graph.compiled:
+        raise InputError("edgetpu: expected the output of edgetpu_compiler, found a plain model")
+
+
+def _try(request: Request) -> None:
+    import numpy as np
+
+    from agent.model.describe import describe
+    from agent.model.loading import load_model, resolve_bundle
+    from agent.model.proof import WrongAnswer, check_expectations
+    from agent.runtime.edgetpu.device import is_compiled
+    from agent.support.paths import cache_dir
+    from agent.video.sources.pictures import read_picture
+
+    bundle = resolve_bundle(request.model, cache_dir())
+    if bundle.edgetpu:
+        _check_twin(bundle.edgetpu)
+    if is_compiled(bundle.model):
+        # The worker owns the TPU, and tests this one itself.
+        describe(bundle, request.model, request.inference.runtime)
+        return
+    on_cpu = msgspec.structs.replace(request.model, accelerator="cpu", edgetpu=None)
+    grey = np.full(_FRAME_SHAPE, 128, np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, _FRAME_SHAPE, np.uint8)
+    # As shipped first, so that a bad model fails here and not in the tuner's own process.
+    for tune in sorted({False, request.inference.tune}):
+        model = load_model(
+            on_cpu, msgspec.structs.replace(request.inference, tune=tune), cache_dir()
+        )
+        try:
+            model.run(grey)
+            model.run(noise)
+        except EdgesightError as error:
+            raise Setback(Code.BAD_OUTPUT, str(error)) from None
+        if tune == request.inference.tune:
+            try:
+                check_expectations(model, on_cpu.expect, read_picture)
+            except WrongAnswer as error:
+                raise Setback(Code.WRONG_ANSWER, str(error)) from None
+        del model
+
+
+def _verdict(request: Request) -> Verdict:
+    try:
+        _try(request)
+    except Setback as setback:
+        return Verdict(setback.code, str(setback))
+    except MemoryError:
+        return Verdict(Code.OUT_OF_MEMORY, "the test ran out of memory")
+    except Exception as error:
+        return Verdict(Code.BAD_MODEL, one_line(error, 1000))
+    return Verdict()
+
+
+def main() -> None:
+    _stand_back()
+    start_logging(timestamps=True)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    # Native code may print, and must not spoil the verdict.
+    with os.fdopen(os.dup(1), "wb") as answer:
+        os.dup2(2, 1)
+        answer.write(msgspec.json.encode(_verdict(request)))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
