@@ -29,7 +29,8 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package(wheel):
     wanted = {
         path.relative_to(ROOT).as_posix()
-        for path in (ROOT / "agent").rglob("*")
+        for package in ("agent", "edgesight")
+        for path in (ROOT / package).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert wanted <= set(zipfile.ZipFile(wheel).namelist())

@@ -55,7 +55,7 @@ def device(tmp_path_factory):
         pytest.exit(reason, 1)
     device = Device(tmp_path_factory.mktemp("system") / "root")
     try:
-        for name in ("agent", "deploy", "systemd"):
+        for name in ("agent", "edgesight", "deploy", "systemd"):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(REPOSITORY / name, device.path("/src") / name, True, ignore)
         for name in ("pyproject.toml", "README.md", "LICENSE", "config.yaml"):
