@@ -14,8 +14,13 @@ MOVED: dict[str, tuple[str, ...]] = {
     "daemon.homeassistant_entities": ("daemon.homeassistant.entities",),
     "daemon.supervisor": ("daemon.board",),
     "link.connection": ("link.outgoing", "link.pace"),
+    "messages.payloads": (
+        "Finding=messages.payloads:WireFinding",
+        "Keypoint=messages.payloads:WireKeypoint",
+    ),
     "model.catalog": ("model.catalog.entries",),
     "model.catalog_resnet": ("model.catalog.resnet",),
+    "model.decoders.result": ("model.decoded",),
     "model.edgetpu": ("runtime.edgetpu.device",),
     "model.edgetpu_host": ("runtime.edgetpu.host",),
     "model.edgetpu_probe": ("runtime.edgetpu.probe",),

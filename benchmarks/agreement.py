@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from agent.config.model import ModelSettings
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 from agent.model.bundle import locate
 from agent.model.decoders.registry import make_decoder
 from agent.model.describe import describe
@@ -43,7 +43,7 @@ class Tally:
     kept: int = 0
     moves: list[float] = field(default_factory=list)
 
-    def add(self, original: list[Finding], rewritten: list[Finding]) -> None:
+    def add(self, original: list[WireFinding], rewritten: list[WireFinding]) -> None:
         """A confident class is kept if it stays first; a confident object, if it is still found."""
         self.frames += 1
         self.same_top += original[0].index == rewritten[0].index
@@ -65,11 +65,11 @@ class Tally:
         ]
 
 
-def overlap(first: Finding, second: Finding) -> float:
+def overlap(first: WireFinding, second: WireFinding) -> float:
     return box_overlap(first.box, second.box) if first.box and second.box else 1.0
 
 
-def is_same(first: Finding, second: Finding) -> bool:
+def is_same(first: WireFinding, second: WireFinding) -> bool:
     return first.index == second.index and overlap(first, second) >= SAME_BOX
 
 
@@ -90,7 +90,7 @@ def compare(model: Path, zoo: Path, every: int) -> dict[str, Tally]:
     shipped = Session(model)
     sessions = {name: Session(write_graph(rewrite(graph))) for name, rewrite in REWRITES.items()}
 
-    def findings(session: Session, frame: np.ndarray) -> list[Finding]:
+    def findings(session: Session, frame: np.ndarray) -> list[WireFinding]:
         placement = preprocessor.write(frame, session.input())
         session.invoke()
         return decoder(session.outputs(), placement, size=frame.shape[1::-1]).findings

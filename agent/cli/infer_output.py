@@ -14,9 +14,9 @@ import cv2
 
 from agent.cli.columns import columns
 from agent.events.drawing import annotate
-from agent.messages.payloads import Finding, ModelRef, Result, encode, timestamp
-from agent.model.decoders.pose import SEEN_SCORE
-from agent.model.decoders.result import Decoded
+from agent.messages.payloads import ModelRef, Result, WireFinding, encode, timestamp
+from agent.model.decoded import Decoded
+from agent.model.findings import SEEN_SCORE
 from agent.model.spec import ModelSpec
 from agent.support.errors import InputError, one_line
 from agent.support.terminal import printable
@@ -45,7 +45,7 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def _nothing_passed(spec: ModelSpec, best: Finding | None) -> str:
+def _nothing_passed(spec: ModelSpec, best: WireFinding | None) -> str:
     seen = f"; the best was {best.label} at {best.score:g}" if best else ""
     return f"nothing reached the threshold of {spec.threshold.value:g}{seen}"
 
@@ -72,7 +72,7 @@ class Table:
         """Each frame has said all there is."""
 
 
-def _cells(finding: Finding) -> dict[str, str]:
+def _cells(finding: WireFinding) -> dict[str, str]:
     cells = {"label": finding.label, "score": f"{finding.score:.3f}"}
     if finding.area is not None:
         cells["area"] = f"{finding.area:.1%}"
@@ -93,7 +93,7 @@ class Messages:
         self._started = time.monotonic()
         self._numbers = itertools.count()
         self._answered: set[Path] = set()
-        self._best: dict[Path, Finding | None] = {}
+        self._best: dict[Path, WireFinding | None] = {}
 
     def write(self, answer: Answer) -> None:
         message = Result(

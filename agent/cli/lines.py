@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET
 
 from agent.link.link import Message
-from agent.messages.payloads import Event, Finding, Result, State, Summary
+from agent.messages.payloads import Event, Result, State, Summary, WireFinding
 from agent.messages.updates import ConfigStatus
 from agent.support.errors import one_line
 from agent.support.terminal import printable
@@ -19,7 +19,7 @@ def _joined(parts: Iterable[str], otherwise: str = "nothing") -> str:
     return ", ".join(parts) or otherwise
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: WireFinding) -> str:
     box = f" {list(finding.box)}" if finding.box else ""
     return f"{finding.label} {finding.score:.2f}{box}"
 

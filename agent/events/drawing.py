@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from agent.config.camera import CameraSettings
-from agent.messages.payloads import Finding, Keypoint
-from agent.model.decoders.pose import SEEN_SCORE
-from agent.model.decoders.result import Decoded, Mask
+from agent.messages.payloads import WireFinding, WireKeypoint
+from agent.model.decoded import Decoded
+from agent.model.findings import SEEN_SCORE, Mask
 from agent.video.frames import Image
 
 Color = tuple[int, int, int]
@@ -98,11 +98,11 @@ class _Canvas:
     def _point(self, x: float, y: float) -> tuple[int, int]:
         return round(x * self._across), round(y * self._down)
 
-    def scaled_box(self, finding: Finding) -> Rectangle:
+    def scaled_box(self, finding: WireFinding) -> Rectangle:
         left, top, right, bottom = finding.box or (0, 0, 0, 0)
         return *self._point(left, top), *self._point(right, bottom)
 
-    def outline(self, finding: Finding) -> None:
+    def outline(self, finding: WireFinding) -> None:
         left, top, right, bottom = self.scaled_box(finding)
         color = class_color(finding.index)
         cv2.rectangle(self.image, (left, top), (right - 1, bottom - 1), color, self.line)
@@ -128,7 +128,7 @@ class _Canvas:
             anchors[index] = (left + x - round(80 * self._font_scale), top + y)
         return anchors
 
-    def skeleton(self, keypoints: list[Keypoint]) -> None:
+    def skeleton(self, keypoints: list[WireKeypoint]) -> None:
         seen = {k.name: self._point(k.x, k.y) for k in keypoints if k.score >= SEEN_SCORE}
         bones = [(start, end) for start, end in _BONES if start in seen and end in seen]
         for start, end in bones:
@@ -141,7 +141,7 @@ class _Canvas:
             cv2.circle(self.image, point, self.line + 2, (0, 0, 0), -1, cv2.LINE_AA)
             cv2.circle(self.image, point, self.line + 1, (255, 255, 255), -1, cv2.LINE_AA)
 
-    def caption(self, finding: Finding, left: int, bottom: int) -> None:
+    def caption(self, finding: WireFinding, left: int, bottom: int) -> None:
         """Sits on the point given, or as near below as keeps it visible and clear of others."""
         text = _caption_text(finding)
         weight = max(1, round(self._font_scale * 1.4))
@@ -163,7 +163,7 @@ class _Canvas:
         cv2.putText(self.image, text, origin, _FONT, self._font_scale, ink, weight, cv2.LINE_AA)
 
 
-def _caption_text(finding: Finding) -> str:
+def _caption_text(finding: WireFinding) -> str:
     # OpenCV 4's font has ASCII only.
     label = unicodedata.normalize("NFKD", finding.label).encode("ascii", "ignore").decode().strip()
     if len(label) > _LONGEST_CAPTION:

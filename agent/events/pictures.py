@@ -15,7 +15,7 @@ from agent.messages.payloads import Event, timestamp
 from agent.video.frames import Frame, shrink
 
 if TYPE_CHECKING:
-    from agent.model.decoders.result import Decoded
+    from agent.model.decoded import Decoded
 
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0

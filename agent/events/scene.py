@@ -10,7 +10,7 @@ from agent.events.happenings import Happening, lasted
 from agent.events.top_label import TopLabel
 from agent.events.tracking import Track, Tracker
 from agent.events.zones import Area, Crossing, Stay, anchor_of
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 from agent.video.frames import Size
 
 #: A model with more labels than this gets zeros only for those most recently present.
@@ -63,7 +63,7 @@ class Scene:
         )
 
     def observe(
-        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0
+        self, findings: Sequence[WireFinding], size: Size, clock: float, threshold: float = 0.0
     ) -> list[Happening]:
         """Also sets `track` on each finding that belongs to a confirmed track."""
         settings = self._settings

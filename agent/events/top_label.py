@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent.events.happenings import Happening, lasted
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 
 
 class TopLabel:
@@ -24,7 +24,7 @@ class TopLabel:
         return not self._rivals
 
     def observe(
-        self, findings: Sequence[Finding], clock: float, confirm: float, hold: float
+        self, findings: Sequence[WireFinding], clock: float, confirm: float, hold: float
     ) -> list[Happening]:
         top = findings[0].label if findings else None
         if top == self.label:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agent.events.happenings import lasted
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 from agent.video.frames import Size
 
 MAX_TRACKS = 256
@@ -38,7 +38,7 @@ class Rect(NamedTuple):
     height: float
 
     @classmethod
-    def of(cls, finding: Finding, size: Size) -> "Rect":
+    def of(cls, finding: WireFinding, size: Size) -> "Rect":
         """`x` and `y` are the centre. A finding without a box stands for the whole picture."""
         left, top, right, bottom = finding.box or (0, 0, *size)
         return cls(
@@ -83,7 +83,7 @@ class _Crowd:
 
 
 class Track:
-    def __init__(self, finding: Finding, rect: Rect, clock: float) -> None:
+    def __init__(self, finding: WireFinding, rect: Rect, clock: float) -> None:
         #: Given at confirmation, after which the label is fixed too.
         self.id: int | None = None
         self.label = finding.label
@@ -105,7 +105,7 @@ class Track:
         x, y, width, height = self.rect
         return Rect(x + self._speed[0] * elapsed, y + self._speed[1] * elapsed, width, height)
 
-    def see(self, finding: Finding, rect: Rect, clock: float) -> None:
+    def see(self, finding: WireFinding, rect: Rect, clock: float) -> None:
         if (elapsed := clock - self.last_seen) > 0:
             weight = 1.0 if self.hits == 1 else elapsed / (elapsed + _SPEED_SMOOTHING_SECONDS)
             self.found_for += 0 if self.misses else elapsed
@@ -146,7 +146,7 @@ class Tracker:
 
     def update(
         self,
-        findings: Sequence[Finding],
+        findings: Sequence[WireFinding],
         size: Size,
         clock: float,
         confirm: float,
@@ -186,7 +186,7 @@ class Tracker:
         return Counter(track.label for track in self.tracks if track.id is not None)
 
     def _match(
-        self, findings: Sequence[Finding], rects: list[Rect], clock: float
+        self, findings: Sequence[WireFinding], rects: list[Rect], clock: float
     ) -> dict[int, Track]:
         """Best pair first. Confirmed tracks choose before candidates, which may be their echoes."""
         pairs, crowd = [], _Crowd(rects)
@@ -213,7 +213,7 @@ class Tracker:
                 matches[-index] = self.tracks[-number]
         return matches
 
-    def _is_second_name(self, finding: Finding, rect: Rect) -> bool:
+    def _is_second_name(self, finding: WireFinding, rect: Rect) -> bool:
         """Whether the model has given an object that it already found a further label."""
         return not self._one_per_label and any(
             not track.misses

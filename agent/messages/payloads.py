@@ -37,20 +37,20 @@ class Payload(Struct, kw_only=True):
     schema: int = 1
 
 
-class Keypoint(Struct):
+class WireKeypoint(Struct):
     name: str
     x: int
     y: int
     score: float
 
 
-class Finding(Struct, omit_defaults=True):
+class WireFinding(Struct, omit_defaults=True):
     label: str
     index: int
     score: float
     box: Box | None = None
     area: float | None = None
-    keypoints: list[Keypoint] | None = None
+    keypoints: list[WireKeypoint] | None = None
     track: int | None = None
 
 
@@ -78,7 +78,7 @@ class Header(Payload, kw_only=True):
 
 
 class Result(Header, kw_only=True):
-    results: list[Finding]
+    results: list[WireFinding]
     source: str | UnsetType = UNSET
     delayed: bool | UnsetType = UNSET
 

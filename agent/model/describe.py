@@ -17,6 +17,7 @@ from agent.model.preprocess.feeding import given, settle_feeding
 from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.recognisers.registry import recognise
 from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.tasks import Task
 from agent.model.tensors import read_input, read_outputs, refuse_unusable
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -100,7 +101,7 @@ def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
 
 
 def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) -> ModelSpec:
-    settings, task = evidence.settings, reading.task
+    settings, task = evidence.settings, Task(reading.task)
     feeding = settle_feeding(evidence, reading)
     names = settle_labels(evidence, reading)
     activation: Value[str] = given(settings.activation) or reading.activation

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from agent.config.model import MAX_MODEL_BYTES, FileRef, ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.model.bundle import Bundle, locate
+from agent.model.decoded import Decoded
 from agent.model.decoders.registry import make_decoder
-from agent.model.decoders.result import Decoded
 from agent.model.describe import describe, with_filters
+from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Preprocessor
 from agent.model.spec import ModelSpec
 from agent.runtime.edgetpu.device import TpuUnavailable, is_compiled, open_tpu
@@ -39,12 +40,18 @@ class Model:
     def run(
         self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int = 0
     ) -> Decoded:
+        """The released form of `find`."""
+        return Decoded.of(self.find(image, size, runner))
+
+    def find(
+        self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int = 0
+    ) -> Findings:
         """Findings in pixels of `size`, which is the BGR image's own unless it was reduced."""
         engine = self.engine
         with engine.locks[runner]:
             placement = self.preprocessors[runner].write(image, engine.sessions[runner].input())
             outputs = engine.invoke(runner)
-        return self.decoder(outputs, placement, size or (image.shape[1], image.shape[0]))
+        return self.decoder.find(outputs, placement, size or (image.shape[1], image.shape[0]))
 
     def warm_up(self) -> None:
         """Pay for each interpreter's slow first run before a frame waits on it."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from agent.config.model import Expectation
-from agent.messages.payloads import Finding
+from agent.model.findings import Findings
 from agent.support.errors import Failure, InputError
 
 if TYPE_CHECKING:
@@ -34,20 +34,15 @@ def check_expectations(
             picture = read_picture(Path(expected.path))
         except InputError as error:
             raise InputError(str(error).replace(expected.path, expected.name)) from None
-        decoded = model.run(picture)
-        answers = decoded.findings[:1] if model.spec.task == "classification" else decoded.findings
-        if _plain(expected.label) not in {_plain(answer.label) for answer in answers}:
-            saw = _describe(decoded.findings, decoded.best)
-            wrong.append(f"{expected.name}: expected {expected.label}, saw {saw}")
+        found = model.find(picture)
+        if not found.shows(expected.label):
+            wrong.append(f"{expected.name}: expected {expected.label}, saw {_describe(found)}")
     if wrong:
         raise WrongAnswer("; ".join(wrong))
 
 
-def _plain(label: str) -> str:
-    return " ".join(label.casefold().split())
-
-
-def _describe(findings: list[Finding], best: Finding | None) -> str:
-    if findings:
-        return ", ".join(f"{one.label} {one.score:.2f}" for one in findings[:MAX_NAMED_FINDINGS])
+def _describe(found: Findings) -> str:
+    if found:
+        return ", ".join(f"{one.label} {one.score:.2f}" for one in found.items[:MAX_NAMED_FINDINGS])
+    best = found.best
     return f"nothing above the threshold ({best.label} {best.score:.2f})" if best else "nothing"

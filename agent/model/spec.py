@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from agent.model.tasks import Task
+
 T = TypeVar("T", covariant=True)
 Shape = tuple[int, ...]
 
@@ -75,7 +77,7 @@ class Picture:
 class ModelSpec:
     sha256: str
     family: str
-    task: str
+    task: Task
     compiled: bool  # for the Edge TPU
     input: TensorSpec
     outputs: tuple[TensorSpec, ...]  # as if for a batch of one
@@ -101,6 +103,9 @@ class ModelSpec:
     warnings: tuple[str, ...]
     unfiltered: "ModelSpec | None" = None  # as it is without the settings that filter its answers
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "task", Task(self.task))  # a caller may give its name
+
     @property
     def labels(self) -> tuple[str, ...]:
         """A name for each class index."""
@@ -111,7 +116,7 @@ class ModelSpec:
         """The names that results can carry, each once. Nameless gaps in a list are left out."""
         names = {index: name for index, name in enumerate(self.labels) if self.reports(index)}
         named = [name for index, name in names.items() if name != str(index)]
-        gaps = self.task == "detection" and named
+        gaps = self.task.behaviour.label_gaps and named
         return tuple(dict.fromkeys(named if gaps else names.values()))
 
     @property

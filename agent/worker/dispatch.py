@@ -10,7 +10,7 @@ from functools import cached_property
 
 from agent.config.camera import CameraSettings
 from agent.messages.worker import Origin
-from agent.model.decoders.result import Decoded
+from agent.model.decoded import Decoded
 from agent.model.loading import Model
 from agent.runtime.engine import Engine
 from agent.support.errors import EdgesightError, one_line

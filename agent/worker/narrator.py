@@ -11,7 +11,7 @@ from agent.events.pictures import Pictures
 from agent.events.scene import Scene, SceneView
 from agent.messages.payloads import Event, ModelRef, Result, Summary, timestamp
 from agent.messages.worker import FromWorker, Observed, Origin, Position
-from agent.model.decoders.result import Decoded
+from agent.model.decoded import Decoded
 from agent.video.frames import Frame
 from agent.worker.dispatch import Route
 

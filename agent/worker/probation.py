@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 from agent.messages.updates import Comparison
 from agent.messages.worker import ProbationReport
 from agent.model.loading import Model
@@ -32,7 +32,7 @@ class Probation:
     def failed(self, error: str) -> None:
         self._error = error
 
-    def inferred(self, frame: Frame, task: str, findings: list[Finding], ms: float) -> None:
+    def inferred(self, frame: Frame, task: str, findings: list[WireFinding], ms: float) -> None:
         """Call it once the frame's result is on its way, since it may run the old model."""
         with self._lock:
             if self.forerunner and time.monotonic() >= self._next_sample:
@@ -68,7 +68,7 @@ class Probation:
         )
 
 
-def _verdict(task: str, findings: list[Finding]) -> list[str]:
+def _verdict(task: str, findings: list[WireFinding]) -> list[str]:
     """What two models must share to agree: the top class, or else the labels found."""
     counted = findings[:1] if task == "classification" else findings
     return sorted(finding.label for finding in counted)

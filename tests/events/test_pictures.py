@@ -8,8 +8,8 @@ from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.events import picture_store
 from agent.events.picture_store import PictureStore, flush_stores
 from agent.events.pictures import Pictures
-from agent.messages.payloads import Event, Finding, ModelRef
-from agent.model.decoders.result import Decoded
+from agent.messages.payloads import Event, ModelRef, WireFinding
+from agent.model.decoded import Decoded
 from agent.video.frames import Frame
 from tests.harness.cameras import numbered_picture
 from tests.harness.waiting import PATIENCE
@@ -34,7 +34,7 @@ def saved(tmp_path, rules, findings):
 
 
 def test_unsure_frames_are_saved_even_below_the_threshold_and_at_an_interval(tmp_path):
-    findings = [Finding("cat", 0, score) for score in (0.9, 0.35, 0.4, 0.1, 0.55)]
+    findings = [WireFinding("cat", 0, score) for score in (0.9, 0.35, 0.4, 0.1, 0.55)]
     rules = SaveSettings(unsure=(0.3, 0.6), interval=2)
     assert saved(tmp_path, rules, findings) == ["1_unsure_cat.jpg", "4_unsure_cat.jpg"]
 
@@ -44,7 +44,7 @@ def test_unsure_frames_are_saved_even_below_the_threshold_and_at_an_interval(tmp
 )
 def test_any_label_makes_a_plain_file_name(tmp_path, label, name):
     rules = SaveSettings(labels=(label,))
-    assert saved(tmp_path, rules, [Finding(label, 0, 0.9)]) == [f"0_seen_{name}.jpg"]
+    assert saved(tmp_path, rules, [WireFinding(label, 0, 0.9)]) == [f"0_seen_{name}.jpg"]
 
 
 def test_snapshots_keep_to_their_labels_and_interval(tmp_path):

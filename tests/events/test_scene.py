@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
 from agent.events.scene import Scene
-from agent.messages.payloads import Finding
+from agent.messages.payloads import WireFinding
 
 SIZE = (1000, 1000)
 ACROSS = {"gate": ((0.2, 0.5), (0.8, 0.5))}
@@ -17,7 +17,7 @@ LEFT_HALF = {"left": ((0, 0), (0.5, 0), (0.5, 1), (0, 1))}
 
 def at(x, y=500, label="person", score=0.9, side=100):
     """A finding that stands on this point."""
-    return Finding(label, 0, score, (x - side // 2, y - side, x + side // 2, y))
+    return WireFinding(label, 0, score, (x - side // 2, y - side, x + side // 2, y))
 
 
 def frames(count, *arguments, **options):
@@ -134,7 +134,7 @@ def test_a_changed_zone_is_left_and_the_track_lives_on():
 
 
 def test_two_new_classes_that_alternate_do_not_keep_the_old_one():
-    script = [[Finding(label, 0, 0.9)] for label in "a" * 10 + "bc" * 20]
+    script = [[WireFinding(label, 0, 0.9)] for label in "a" * 10 + "bc" * 20]
     assert play(script, "previous", task="classification") == [("changed", None), ("changed", "a")]
 
 

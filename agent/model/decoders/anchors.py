@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.model.decoders.base import Array, Size, activate, finite, sigmoid, softmax
 from agent.model.decoders.detector import Detector, corners_of
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Placement
 
 _LARGEST_EXPONENT = 20.0
@@ -19,7 +19,7 @@ def _exp(values: Array) -> Array:
 class CustomVisionGrid(Detector):
     """For each cell and anchor: x, y, width, height, objectness and class logits."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         anchors = np.array(self.details["anchors"]).reshape(-1, 2)
         grid = finite(self.spec.outputs[0].real(outputs[0][0]))
         down, across, _ = grid.shape
@@ -33,13 +33,13 @@ class CustomVisionGrid(Detector):
         shares = softmax(rows[:, 5:])
         scores = objectness[chosen] * shares.max(axis=1)
         corners = corners_of(boxes / ((across, down) * 2))
-        return self.report(corners, scores, shares.argmax(axis=1), placement, size)
+        return self.keep_boxes(corners, scores, shares.argmax(axis=1), placement, size)
 
 
 class MediaPipe(Detector):
     """For each anchor: y, x, height and width offsets in one tensor, class scores in another."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         roles, first = self.details["outputs"], self.details["first class"]
         anchors = self.details["anchors"]
         table = outputs[roles["scores"]].reshape(len(anchors), -1)[:, first:]
@@ -54,4 +54,4 @@ class MediaPipe(Detector):
         growth = _exp(offsets[:, 2:]) if self.details["exponential"] else offsets[:, 2:]
         boxes = np.concatenate((centres + offsets[:, :2] * sizes, growth * sizes), axis=1)
         classes = table[chosen].argmax(axis=1) + first
-        return self.report(corners_of(boxes), scores[chosen], classes, placement, size)
+        return self.keep_boxes(corners_of(boxes), scores[chosen], classes, placement, size)

@@ -1,14 +1,14 @@
 """The steps that all decoders share."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.messages.payloads import Finding
-from agent.model.decoders.result import Decoded, Mask
+from agent.messages.payloads import WireFinding
+from agent.model.decoded import Decoded
+from agent.model.findings import Finding, Findings, Mask
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
 from agent.support.errors import Failure
@@ -18,7 +18,7 @@ Size = tuple[int, int]
 SCORE_DIGITS = 4
 
 
-class Decoder(ABC):
+class Decoder:
     """Reads a model's raw outputs. It keeps no state between frames, so threads can share it."""
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -28,18 +28,32 @@ class Decoder(ABC):
         self.threshold = spec.threshold.value - 0.5 * 10**-SCORE_DIGITS
         self.top_k = spec.top_k.value
 
+    def find(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        return self.read(self._first(outputs), placement, size)
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        """What each family defines. `outputs` are as stored, for a batch of one."""
+        raise NotImplementedError(f"{type(self).__name__} has no `read`")
+
+    def keep(self, ranked: Sequence[Finding], mask: Mask | None = None) -> Findings:
+        """Applies `threshold` and `top_k` to findings that are sorted by score."""
+        kept = [finding for finding in ranked if finding.score >= self.threshold][: self.top_k]
+        return Findings(self.spec.task, tuple(kept), ranked[0] if ranked else None, mask)
+
+    def _first(self, outputs: Sequence[Array]) -> Sequence[Array]:
+        return [output[:1] for output in outputs] if self.spec.batch > 1 else outputs
+
+    # The released forms of `find`, `read` and `keep`.
+
     def __call__(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
-        if self.spec.batch > 1:
-            outputs = [output[:1] for output in outputs]
-        return self.decode(outputs, placement, size)
+        return self.decode(self._first(outputs), placement, size)
 
-    @abstractmethod
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded: ...
+    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+        return Decoded.of(self.read(outputs, placement, size))
 
-    def passing(self, ranked: list[Finding], mask: Mask | None = None) -> Decoded:
-        """The result for findings that are sorted by score, but not yet thresholded."""
-        findings = [finding for finding in ranked if finding.score >= self.threshold]
-        return Decoded(findings[: self.top_k], ranked[0] if ranked else None, mask)
+    def passing(self, ranked: list[WireFinding], mask: Mask | None = None) -> Decoded:
+        kept = [finding for finding in ranked if finding.score >= self.threshold][: self.top_k]
+        return Decoded(kept, ranked[0] if ranked else None, mask)
 
 
 def finite(values: Array) -> Array:

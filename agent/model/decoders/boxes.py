@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector, corners_of
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
 
@@ -18,7 +18,7 @@ class Boxes(Detector):
         self._order = np.array(self.details["box order"])
         self._filtered = spec.only is not None or bool(spec.ignored)
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         def read(role: str) -> Array:
             index: int = self._roles[role]
             return self.spec.outputs[index].real(outputs[index]).reshape(-1)
@@ -38,4 +38,4 @@ class Boxes(Detector):
             boxes[:, 2:] += boxes[:, :2]
         if self.details["box units"] == "pixels":
             boxes /= (self.spec.picture.width, self.spec.picture.height) * 2
-        return self.report(boxes, scores[rows], classes[rows], placement, size)
+        return self.keep_boxes(boxes, scores[rows], classes[rows], placement, size)

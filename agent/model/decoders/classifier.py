@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agent.messages.payloads import Finding
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, activate, finite
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Finding, Findings
 from agent.model.labels.axis import LabelledAxis
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
@@ -28,12 +27,12 @@ class Classifier(Decoder):
         if spec.threshold.value == 0:
             self.threshold = -np.inf  # raw values can be negative
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         values, scale, zero = finite(outputs[0]), self._output.scale or 1.0, self._output.zero_point
         if not self._as_stored:
             values, scale, zero = self._scores(values), 1.0, 0
         ranked = self._axis.ranked(values, self.top_k or values.size, self._among)
-        return self.passing(
+        return self.keep(
             [
                 Finding(label, index, round((value - zero) * scale, SCORE_DIGITS))
                 for index, label, value in ranked

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from agent.messages.payloads import Finding
+from agent.model.decoded import Decoded
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Finding, Findings
 from agent.model.preprocess.preprocessor import Placement
 
 # Suppression is quadratic, and a threshold of 0 would hand it every anchor.
@@ -18,9 +18,9 @@ class Detector(Decoder):
         rows = np.flatnonzero(scores >= (self.threshold if threshold is None else threshold))
         return rows if len(rows) or not len(scores) else np.array([scores.argmax()])
 
-    def report(
+    def keep_boxes(
         self, corners: Array, scores: Array, classes: Array, placement: Placement, size: Size
-    ) -> Decoded:
+    ) -> Findings:
         """`corners` is left, top, right and bottom, as fractions of the input."""
         spec = self.spec
         order = np.argsort(-finite(scores), kind="stable")
@@ -40,7 +40,13 @@ class Detector(Decoder):
             if pixels := pixel_box(box, placement, size):
                 score = round(min(max(score, 0.0), 1.0), SCORE_DIGITS)
                 findings.append(Finding(spec.label(index), index, score, pixels))
-        return self.passing(findings)
+        return self.keep(findings)
+
+    def report(
+        self, corners: Array, scores: Array, classes: Array, placement: Placement, size: Size
+    ) -> Decoded:
+        """The released form of `keep_boxes`."""
+        return Decoded.of(self.keep_boxes(corners, scores, classes, placement, size))
 
 
 def corners_of(centred: Array) -> Array:

@@ -7,14 +7,14 @@ import numpy as np
 
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Placement
 
 
 class Fomo(Detector):
     """Touching cells of a class are one object. Its box marks its centre, not its extent."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         grid = finite(self.spec.outputs[0].real(outputs[0][0]))
         grid = activate(grid, self.spec.activation.value)[..., 1:]  # class 0 is the background
         down, across, _ = grid.shape
@@ -30,4 +30,6 @@ class Fomo(Detector):
                 window = np.s_[y : y + height, x : x + width]
                 scores.append(plane[window][groups[window] == group].max())
                 classes.append(channel + 1)
-        return self.report(np.array(corners), np.array(scores), np.array(classes), placement, size)
+        return self.keep_boxes(
+            np.array(corners), np.array(scores), np.array(classes), placement, size
+        )

@@ -4,26 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agent.messages.payloads import Finding, Keypoint
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
-from agent.model.decoders.result import Decoded
+from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint
 from agent.model.preprocess.preprocessor import Placement
 
 _PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 KEYPOINTS = ("nose", *(f"{side}_{part}" for part in _PAIRED for side in ("left", "right")))
 KEYPOINT_VALUES = 3 * len(KEYPOINTS)
-SEEN_SCORE = 0.2  # below this, a keypoint's position is little more than a guess
 
 
 class MoveNet(Decoder):
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         if not self.spec.reports(0):
-            return Decoded([])
+            return self.keep([])
         values = finite(self.spec.outputs[0].real(outputs[0]))
         rows = values.reshape(1, -1) if values.size == KEYPOINT_VALUES else values[0]
         people = [self._person(row, placement, size) for row in rows]
         found = [person for person in people if person.box]
-        return self.passing(sorted(found, key=lambda person: -person.score))
+        return self.keep(sorted(found, key=lambda person: -person.score))
 
     def _person(self, row: Array, placement: Placement, size: Size) -> Finding:
         y, x, scores = row[:KEYPOINT_VALUES].reshape(-1, 3).T
@@ -37,9 +35,9 @@ class MoveNet(Decoder):
         width, height = size
         columns = np.clip(np.rint((placement.left + x * placement.width) * width), 0, width - 1)
         lines = np.clip(np.rint((placement.top + y * placement.height) * height), 0, height - 1)
-        keypoints = [
+        keypoints = tuple(
             Keypoint(name, int(column), int(line), round(float(certainty), SCORE_DIGITS))
             for name, column, line, certainty in zip(KEYPOINTS, columns, lines, scores, strict=True)
-        ]
+        )
         box = pixel_box((left, top, right, bottom), placement, size)
         return Finding(self.spec.label(0), 0, round(score, SCORE_DIGITS), box, keypoints=keypoints)

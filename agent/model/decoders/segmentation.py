@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from agent.messages.payloads import Finding
 from agent.model.decoders.base import (
     SCORE_DIGITS,
     Array,
@@ -16,7 +15,7 @@ from agent.model.decoders.base import (
     finite,
     pixel_box,
 )
-from agent.model.decoders.result import Decoded, Mask
+from agent.model.findings import Finding, Findings, Mask
 from agent.model.labels.axis import LabelledAxis
 from agent.model.labels.files import MAX_LABELS
 from agent.model.preprocess.preprocessor import Placement
@@ -27,7 +26,7 @@ _SCORED_PIXELS = 1024  # a class's score is a mean over about this many of its p
 
 
 class Segmentation(Decoder):
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         classes, planes = self._classes(finite(outputs[0]))
         window, region = _inside_picture(classes.shape, placement)
         classes = classes[window]
@@ -44,7 +43,7 @@ class Segmentation(Decoder):
             area = round(float(areas[index]), SCORE_DIGITS)
             findings.append(Finding(self.spec.label(index), index, score, box, area))
         findings.sort(key=lambda finding: (-finding.score, -(finding.area or 0)))
-        return self.passing(findings, Mask(classes, region))
+        return self.keep(findings, Mask(classes, region))
 
     def _classes(self, stored: Array) -> tuple[Array, Array | None]:
         """Each pixel's class, and the stored scores as [class, row, column] if there are any."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector, corners_of
-from agent.model.decoders.result import Decoded
+from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Placement
 
 # Fractions overshoot 1 a little, while no box in pixels stays this near the corner.
@@ -35,35 +35,37 @@ class _Ultralytics(Detector):
 class Yolo(_Ultralytics):
     """v8, 11 and 26: centre, size, class scores."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         table = self.rows(outputs)
         scores = self.scores(table[:, 4:].max(axis=1))
         chosen = self.candidates(scores)
         rows = table[chosen]
         corners = self.fractions(corners_of(self.real(rows[:, :4])))
-        return self.report(corners, scores[chosen], rows[:, 4:].argmax(axis=1), placement, size)
+        return self.keep_boxes(corners, scores[chosen], rows[:, 4:].argmax(axis=1), placement, size)
 
 
 class YoloV5(_Ultralytics):
     """Centre, size, objectness, class scores."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         table = self.rows(outputs)
         objectness = self.scores(table[:, 4])
         chosen = self.candidates(objectness)  # no score exceeds its objectness
         rows = table[chosen]
         scores = objectness[chosen] * self.scores(rows[:, 5:].max(axis=1))
         corners = self.fractions(corners_of(self.real(rows[:, :4])))
-        return self.report(corners, scores, rows[:, 5:].argmax(axis=1), placement, size)
+        return self.keep_boxes(corners, scores, rows[:, 5:].argmax(axis=1), placement, size)
 
 
 class YoloEndToEnd(_Ultralytics):
     """Corners, score, class."""
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         table = self.rows(outputs)
         scores = self.scores(table[:, 4])
         chosen = self.candidates(scores)
         rows = finite(self.real(table[chosen]))
         classes = np.rint(rows[:, 5]).astype(np.intp)
-        return self.report(self.fractions(rows[:, :4]), scores[chosen], classes, placement, size)
+        return self.keep_boxes(
+            self.fractions(rows[:, :4]), scores[chosen], classes, placement, size
+        )

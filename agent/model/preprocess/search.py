@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from agent.model.decoders.result import Decoded
+from agent.model.decoded import Decoded
 from agent.model.loading import Model
 from agent.model.preprocess.feeding import survives
 from agent.model.preprocess.preprocessor import level_table

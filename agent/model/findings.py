@@ -1,0 +1,98 @@
+"""What a model found in one frame. Nothing here changes once it is made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from agent.messages.payloads import Box, WireFinding, WireKeypoint
+from agent.model.tasks import Task
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from agent.model.preprocess.preprocessor import Placement
+
+Point = tuple[int, int]
+SEEN_SCORE = 0.2  # below this, a keypoint's position is little more than a guess
+
+
+class Keypoint(Struct, frozen=True):
+    name: str
+    x: int
+    y: int
+    score: float
+
+
+class Finding(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One class, object or value. Places are in pixels of the picture."""
+
+    label: str
+    index: int
+    score: float
+    box: Box | None = None  # left, top, right, bottom
+    area: float | None = None  # the share of the picture that its pixels cover
+    keypoints: tuple[Keypoint, ...] | None = None
+    track: int | None = None
+    polygon: tuple[Point, ...] | None = None  # the outline of its mask
+    corners: tuple[Point, ...] | None = None  # of a rotated box
+    head: str | None = None  # which output it came from, when a model has several
+    value: float | None = None  # a regression's reading
+    sub_label: str | None = None  # what a second model calls it
+    sub_score: float | None = None
+
+    def to_wire(self) -> WireFinding:
+        points = self.keypoints
+        return WireFinding(
+            self.label,
+            self.index,
+            self.score,
+            self.box,
+            self.area,
+            None if points is None else [WireKeypoint(p.name, p.x, p.y, p.score) for p in points],
+            self.track,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """The class of each cell of a grid, which covers `region` of the picture."""
+
+    classes: "NDArray[Any]"
+    region: "Placement"
+
+
+class Findings(Struct, frozen=True):
+    """A frame's findings, best first. Finding nothing is an empty one."""
+
+    task: Task
+    items: tuple[Finding, ...] = ()
+    best: Finding | None = None  # the highest score seen, even below the threshold
+    mask: Mask | None = None
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, position: int) -> Finding:
+        return self.items[position]
+
+    @property
+    def answers(self) -> tuple[Finding, ...]:
+        """What the model says is there: all objects, but only a classifier's first choice."""
+        return self.items if self.task.behaviour.tracked else self.items[:1]
+
+    def agrees_with(self, other: "Findings") -> bool:
+        ours, theirs = (sorted(one.label for one in side.answers) for side in (self, other))
+        return ours == theirs
+
+    def shows(self, label: str) -> bool:
+        """Whether an answer has this label, whatever its case and spacing."""
+        wanted = label.casefold().split()
+        return any(answer.label.casefold().split() == wanted for answer in self.answers)
+
+    def to_wire(self) -> list[WireFinding]:
+        return [finding.to_wire() for finding in self.items]
