@@ -12,6 +12,7 @@ from pathlib import Path
 from agent.messages.payloads import Board
 from tests.torture import system
 from tests.torture.case import World, prepare
+from tests.torture.faults import FAULTS
 from tests.torture.sabotage import SAFEGUARDS, replace_in_product
 
 
@@ -22,10 +23,15 @@ def main():
     parser.add_argument("--seed", type=int, help="replay one case, and print each step")
     parser.add_argument("--most-failures", type=int, default=20, help="stop after this many")
     parser.add_argument("--without", choices=SAFEGUARDS, help="take a safeguard out")
+    names = [fault.__name__ for fault in FAULTS]
+    parser.add_argument("--only", nargs="+", choices=names, help="use no other faults")
     options = parser.parse_args()
     replay = options.seed is not None
     seeds = [options.seed] if replay else range(options.first, options.first + options.cases)
-    without = f" --without {options.without}" if options.without else ""
+    flags = f" --without {options.without}" if options.without else ""
+    if options.only:
+        flags += f" --only {' '.join(options.only)}"
+        FAULTS.update({fault: 0 for fault in FAULTS if fault.__name__ not in options.only})
     totals, faults, states = Counter(), Counter(), Counter()
 
     with tempfile.TemporaryDirectory(prefix="torture-", dir="/dev/shm") as folder:
@@ -46,7 +52,7 @@ def main():
                 print("\n".join(world.story).replace(folder, ""))
             if findings:
                 print(f"seed {seed}: {findings[0].replace(folder, '')}")
-                print(f"  replay: make torture ARGS='--seed {seed}{without}'", flush=True)
+                print(f"  replay: make torture ARGS='--seed {seed}{flags}'", flush=True)
             if totals["failed"] >= options.most_failures:
                 break
     print(f"faults: {_listed(faults)}\ncases that reached: {_listed(states)}")
