@@ -28,7 +28,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from agent.config.mqtt import MqttSettings
 from agent.config.settings import OutboxSettings
 from agent.daemon.control import ask_state
-from agent.daemon.outbox import Outbox
+from agent.daemon.outbox.outbox import Outbox
 from agent.link.link import Link
 from agent.support.problems import Problems
 from benchmarks.rig import Figure

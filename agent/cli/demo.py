@@ -13,8 +13,8 @@ from agent.cli.options import model_settings
 from agent.config.camera import CameraSettings
 from agent.config.loading import names_a_file
 from agent.config.typed import to_typed
+from agent.demo.processes import run_demo
 from agent.demo.samples import link_samples
-from agent.demo.stage import run_demo
 from agent.link.link import Message
 from agent.support.errors import InputError
 

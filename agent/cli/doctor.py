@@ -20,7 +20,7 @@ def command(config: Path, as_json: bool) -> None:
 
     It is safe beside a running daemon, which is asked about its cameras and TPU.
     """
-    from agent.doctor.examination import CONFIG, examine
+    from agent.doctor.checks import CONFIG, examine
 
     failures = []
     for verdict in examine(config):

@@ -9,12 +9,12 @@ import msgspec
 
 from agent.cli.options import FILE, Number, model_settings, mqtt_settings
 from agent.cli.rollout_view import choose_view
-from agent.cli.sending import make_author, send, sending_options
+from agent.cli.sending import make_signer, send, sending_options
 from agent.config.overlay import MAX_SPREAD_SECONDS
 from agent.fleet.change import combine
 from agent.fleet.devices import Device, check_names
-from agent.fleet.request import Request, prepare
-from agent.fleet.rollout import Orders
+from agent.fleet.request import PushRequest, prepare
+from agent.fleet.rollout import RolloutOptions
 from agent.fleet.stages import parse_amount, parse_stages
 from agent.support.errors import InputError
 
@@ -90,7 +90,7 @@ def command(**options: Any) -> None:
     stages = parse_stages(options["stages"])
     max_failures = parse_amount(options["max_failures"], "--max-failures")
     mqtt = mqtt_settings(options["broker"], options["config"])
-    author = make_author(options["key"], options["trust"])
+    signer = make_signer(options["key"], options["trust"])
     view = choose_view(options["as_json"])
 
     model = model_settings(options["model"]) if options["model"] else None
@@ -99,7 +99,7 @@ def command(**options: Any) -> None:
 
         fetch_with_progress(model)
     same_name = ("name", "url", "expect", "assignments", "unset", "document", "replace")
-    request = Request(
+    request = PushRequest(
         model=msgspec.to_builtins(model) if model else None,
         **{name: options[name] for name in same_name},
     )
@@ -114,9 +114,9 @@ def command(**options: Any) -> None:
         if device.name not in patterns and not any(fnmatchcase(device.name, g) for g in globs):
             raise InputError(f"{request.document}: expected {device.name} among its devices")
 
-    orders = Orders(
+    rollout_options = RolloutOptions(
         prepared.change,
-        author,
+        signer,
         prepared.files,
         combine(prepared.header, _header(options)),
         prepared.version,
@@ -126,7 +126,7 @@ def command(**options: Any) -> None:
         dry_run=options["dry_run"],
         timeout=options["timeout"],
     )
-    send(mqtt, names, groups, orders, view, check_address)
+    send(mqtt, names, groups, rollout_options, view, check_address)
 
 
 def _header(options: dict[str, Any]) -> dict[str, Any]:

@@ -12,11 +12,11 @@ from agent.cli.options import FILE, F, Number, broker_options
 from agent.cli.passwords import ask_password
 from agent.cli.rollout_view import Lines
 from agent.config.mqtt import MqttSettings
-from agent.fleet.author import Author
 from agent.fleet.broker import open_broker
 from agent.fleet.devices import Device, select
 from agent.fleet.keys import read_secret_key
-from agent.fleet.rollout import DONE, FAILED, PENDING, Orders, Rollout
+from agent.fleet.rollout import DONE, FAILED, PENDING, Rollout, RolloutOptions
+from agent.fleet.signer import Signer
 from agent.support.errors import InputError
 from agent.updates.signature import read_public_key
 
@@ -58,18 +58,18 @@ def sending_options(function: F) -> F:
     return function
 
 
-def make_author(key: Path | None, trust: Iterable[Path]) -> Author:
+def make_signer(key: Path | None, trust: Iterable[Path]) -> Signer:
     trusted = [read_public_key(path) for path in trust]
     if trusted and not key:
         raise InputError("--trust: expected --key beside it, found none")
-    return Author(read_secret_key(key, ask_password) if key else None, trusted)
+    return Signer(read_secret_key(key, ask_password) if key else None, trusted)
 
 
 def send(
     mqtt: MqttSettings,
     names: Collection[str],
     groups: Collection[str],
-    orders: Orders,
+    rollout_options: RolloutOptions,
     view: Lines,
     check: Callable[[Device], None] = lambda _: None,
 ) -> NoReturn:
@@ -81,7 +81,7 @@ def send(
             devices = await select(broker, names, groups)
             for device in devices:
                 check(device)
-            rollout = Rollout(broker, devices, orders, view)
+            rollout = Rollout(broker, devices, rollout_options, view)
             await rollout.run()
 
     interrupted = False
@@ -98,6 +98,6 @@ def send(
     if interrupted:
         view.note("interrupted: what was sent stays on the broker")
         status = status or PENDING
-    outcome = "dry_run" if orders.dry_run else _OUTCOMES[status]
+    outcome = "dry_run" if rollout_options.dry_run else _OUTCOMES[status]
     view.finish([delivery.record() for delivery in rollout.deliveries], outcome)
     sys.exit(status)

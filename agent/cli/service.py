@@ -43,10 +43,10 @@ def install(
     new one.
     """
     from agent.service import installer
-    from agent.service.host import Host
+    from agent.service.host import TargetSystem
 
     first = installer.FirstSettings(device_id, broker, key)
-    for step in installer.install(Host(root), first, start=start):
+    for step in installer.install(TargetSystem(root), first, start=start):
         click.echo(step)
 
 
@@ -56,7 +56,7 @@ def install(
 def uninstall(purge: bool, root: Path) -> None:
     """Stop the service and remove its unit and udev rules."""
     from agent.service import installer
-    from agent.service.host import Host
+    from agent.service.host import TargetSystem
 
-    for step in installer.uninstall(Host(root), purge=purge):
+    for step in installer.uninstall(TargetSystem(root), purge=purge):
         click.echo(step)

@@ -18,15 +18,15 @@ from agent.support.files import read_bounded
 from agent.support.paths import cache_dir
 from agent.teach.backbone import open_backbone
 from agent.teach.examples import find_examples
-from agent.teach.head import Recipe
-from agent.teach.lesson import check_destination, teach
+from agent.teach.head import TrainingOptions
 from agent.teach.report import as_json, print_report
+from agent.teach.training import check_destination, teach
 from agent.video.frames import Image
 from agent.video.sources.pictures import MAX_PICTURE_BYTES, decode_picture
 
 MAX_STEPS = 100_000
 
-_USUAL = Recipe()
+_USUAL = TrainingOptions()
 
 
 def _recipe_option(name: str, kind: click.IntRange | Number, text: str) -> Callable[[F], F]:
@@ -79,10 +79,15 @@ def command(
     check_destination(output, bundle.model)
     opened = open_backbone(bundle, settings, runtime)
     with progress_bar("Reading pictures", len(examples.files)) as update:
-        lesson = teach(
-            examples, opened, Recipe(**recipe), output, read_reduced, lambda: update(advance=1)
+        taught = teach(
+            examples,
+            opened,
+            TrainingOptions(**recipe),
+            output,
+            read_reduced,
+            lambda: update(advance=1),
         )
     if wants_json:
-        click.echo(json.dumps(as_json(lesson)))
+        click.echo(json.dumps(as_json(taught)))
     else:
-        print_report(lesson, Console(markup=False, emoji=False, highlight=False, soft_wrap=True))
+        print_report(taught, Console(markup=False, emoji=False, highlight=False, soft_wrap=True))

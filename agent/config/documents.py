@@ -13,7 +13,7 @@ MAX_VALUES = 100_000
 _TAG = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.SafeLoader):
+class _YamlLoader(yaml.SafeLoader):
     """Reads scalars as people mean them: `no`, `007` and `12:30` stay text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -56,7 +56,7 @@ for _name, _pattern in {
     "float": r"-?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)
+    _YamlLoader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)
 
 
 def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
@@ -98,7 +98,7 @@ def parse_document(text: str, name: object) -> Any:
 
 def _parse_yaml(text: str, name: object) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _YamlLoader)
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

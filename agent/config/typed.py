@@ -36,7 +36,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A map of settings. A ValueError from `__post_init__` is shown after the section's key."""
 
 
-class _Mismatch(Exception):
+class _WrongValue(Exception):
     """A value is not of the kind that was tried."""
 
 
@@ -44,7 +44,7 @@ def to_typed(value: object, kind: type[T], key: str = "") -> T:
     """Convert `value`, forgiving letter case in keywords. A null stands for the default."""
     try:
         converted: T = _convert(value, kind, key)
-    except _Mismatch:
+    except _WrongValue:
         found = "another kind of value" if Secret in (kind, *get_args(kind)) else _show(value)
         raise InputError(f"{key or 'top level'}: expected {_expect(kind)}, found {found}") from None
     return converted
@@ -56,16 +56,16 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         for member in arguments:
             try:
                 return _convert(value, member, key)
-            except _Mismatch:
+            except _WrongValue:
                 continue
-        raise _Mismatch
+        raise _WrongValue
     if origin is Annotated:
         return _constrained(value, kind, key)
     if origin is Literal:
         for choice in arguments:
             if str(choice).casefold() == str(value).strip().casefold().removesuffix(".0"):
                 return choice
-        raise _Mismatch
+        raise _WrongValue
     if origin is dict and isinstance(value, dict):
         return {
             to_typed(name, arguments[0], key): to_typed(item, arguments[1], _join(key, name))
@@ -82,12 +82,12 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 def _constrained(value: Any, kind: Any, key: str) -> Any:
     bare, bounds = get_args(kind)
     if isinstance(value, list) and bounds.max_length and len(value) > bounds.max_length:
-        raise _Mismatch
+        raise _WrongValue
     converted = _convert(value, bare, key)
     try:
         return msgspec.convert(converted, kind)
     except msgspec.ValidationError:
-        raise _Mismatch from None
+        raise _WrongValue from None
 
 
 def _sequence(value: Any, members: tuple[Any, ...], key: str) -> tuple[Any, ...]:
@@ -99,7 +99,7 @@ def _sequence(value: Any, members: tuple[Any, ...], key: str) -> tuple[Any, ...]
     elif isinstance(value, str) and (size := _SIZE.fullmatch(value)):
         value = size.groups()
     if not isinstance(value, list | tuple) or len(value) != len(members):
-        raise _Mismatch
+        raise _WrongValue
     return tuple(
         to_typed(item, member, f"{key}[{position}]")
         for position, (item, member) in enumerate(zip(value, members, strict=True))
@@ -114,13 +114,13 @@ def _scalar(value: Any, kind: Any) -> Any:
         if kind is bool:
             value = _SWITCH_WORDS.get(value.casefold(), value)
     if kind is types.NoneType and value is not None:
-        raise _Mismatch
+        raise _WrongValue
     try:
         converted = msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError):
-        raise _Mismatch from None
+        raise _WrongValue from None
     if isinstance(converted, float) and not math.isfinite(converted):
-        raise _Mismatch
+        raise _WrongValue
     return converted
 
 

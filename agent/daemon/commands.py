@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from agent.config.documents import parse_document
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.daemon.publisher import Publisher
 from agent.daemon.replies import Replies
-from agent.daemon.worker_host import Worker
+from agent.daemon.worker_host import WorkerControl
 from agent.link.link import Link, Message
 from agent.messages.payloads import Command, CommandId, Reply, encode
 from agent.messages.worker import Trigger
@@ -34,9 +34,9 @@ CLOSE_SECONDS = 2.0
 class Commands:
     def __init__(
         self,
-        device: Device,
+        device: RunningDevice,
         link: Link,
-        worker: Worker,
+        worker: WorkerControl,
         publisher: Publisher,
         on_pause: Callable[[], None],
     ) -> None:

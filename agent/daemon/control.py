@@ -15,7 +15,7 @@ from typing import Literal
 
 import msgspec
 
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.messages.payloads import State
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.problems import Problems
@@ -54,7 +54,7 @@ def _socket_in(folder: int) -> Path:
 
 @contextlib.asynccontextmanager
 async def serving(
-    state_dir: Path, device: Device, reset: Callable[[], Awaitable[None]]
+    state_dir: Path, device: RunningDevice, reset: Callable[[], Awaitable[None]]
 ) -> AsyncIterator[None]:
     """Claim the state folder for this daemon alone, and answer requests."""
 
@@ -140,7 +140,9 @@ class _Claim:
             address.chmod(0o660)
 
 
-async def _respond(line: bytes, device: Device, reset: Callable[[], Awaitable[None]]) -> _Response:
+async def _respond(
+    line: bytes, device: RunningDevice, reset: Callable[[], Awaitable[None]]
+) -> _Response:
     try:
         request = msgspec.json.decode(line, type=_Request)
         if request.name == "picture":

@@ -10,7 +10,7 @@ from agent.messages.worker import Observed, View
 from agent.support.problems import Problems
 
 
-class Device(Protocol):
+class RunningDevice(Protocol):
     topics: Topics
     problems: Problems
     #: In force: the local file with any overlay.

@@ -4,20 +4,20 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.link.link import Link
 from agent.support.errors import one_line
 
 log = logging.getLogger(__name__)
 
 
-async def _discovery(device: Device, link: Link) -> None:
+async def _discovery(device: RunningDevice, link: Link) -> None:
     from agent.daemon.homeassistant.discovery import run_discovery
 
     await run_discovery(device, link)
 
 
-async def _web(device: Device, link: Link) -> None:
+async def _web(device: RunningDevice, link: Link) -> None:
     from agent.daemon.web.server import run_web
 
     await run_web(device)
@@ -26,12 +26,15 @@ async def _web(device: Device, link: Link) -> None:
 _BY_SETTING = {"homeassistant": _discovery, "web": _web}
 
 
-async def run_extras(device: Device, link: Link) -> None:
+async def run_extras(device: RunningDevice, link: Link) -> None:
     await asyncio.gather(*(_follow(name, run, device, link) for name, run in _BY_SETTING.items()))
 
 
 async def _follow(
-    name: str, run: Callable[[Device, Link], Awaitable[None]], device: Device, link: Link
+    name: str,
+    run: Callable[[RunningDevice, Link], Awaitable[None]],
+    device: RunningDevice,
+    link: Link,
 ) -> None:
     """Start, restart and stop one part as its section of the settings changes."""
 

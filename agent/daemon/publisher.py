@@ -7,7 +7,7 @@ from collections.abc import Collection
 import msgspec
 from msgspec import UNSET
 
-from agent.daemon.outbox import Outbox
+from agent.daemon.outbox.outbox import Outbox
 from agent.link.link import Link, Outcome
 from agent.messages.payloads import Event, Header, Summary, encode, timestamp
 from agent.messages.topics import Topics

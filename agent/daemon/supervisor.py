@@ -17,11 +17,11 @@ from agent.daemon import control
 from agent.daemon.board import BoardWatch
 from agent.daemon.commands import Commands
 from agent.daemon.extras import run_extras
-from agent.daemon.outbox import Outbox
+from agent.daemon.outbox.outbox import Outbox
 from agent.daemon.publisher import Publisher
 from agent.daemon.reporting import StateReporter, lack_of_model, status_line
 from agent.daemon.systemd import Notifier
-from agent.daemon.worker_host import Report, Worker, WorkerHost
+from agent.daemon.worker_host import WorkerControl, WorkerHost, WorkerReport
 from agent.link.client import broker_name
 from agent.link.link import Link
 from agent.messages import payloads
@@ -49,7 +49,7 @@ class Supervisor:
         local: LocalConfig,
         *,
         count: int | None = None,
-        worker: Worker | None = None,
+        worker: WorkerControl | None = None,
         tester: Tester | None = None,
     ) -> None:
         self.settings = local.settings
@@ -184,7 +184,7 @@ class Supervisor:
     def congested(self) -> bool:
         return self.link.connected and not self._publisher.has_room
 
-    def worker_said(self, report: Report) -> None:
+    def worker_said(self, report: WorkerReport) -> None:
         if isinstance(report, Observed):
             self._observed(report)
         elif isinstance(report, Heartbeat):

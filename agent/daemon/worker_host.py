@@ -35,24 +35,24 @@ STOP_SECONDS = 5.0
 #: A worker that lasts this long starts the backoff afresh.
 STABLE_SECONDS = 30.0
 
-Report = Observed | Heartbeat | Labels | Finished
+WorkerReport = Observed | Heartbeat | Labels | Finished
 
 
-class Listener(Protocol):
+class WorkerListener(Protocol):
     boot: str
     started: float
 
     def congested(self) -> bool: ...
 
-    def worker_said(self, report: Report) -> None: ...
+    def worker_said(self, report: WorkerReport) -> None: ...
 
     def worker_failed(self, reason: str, blame_model: bool) -> None: ...
 
 
-class Worker(Protocol):
+class WorkerControl(Protocol):
     """What the supervisor needs of a worker; simulations supply their own."""
 
-    async def run(self, listener: Listener, plan: Plan) -> None: ...
+    async def run(self, listener: WorkerListener, plan: Plan) -> None: ...
 
     async def apply(self, plan: Plan, strict: bool) -> None: ...
 
@@ -84,7 +84,7 @@ class WorkerHost:
         self._tpu_after = 0.0
         self._failed_at = -math.inf
 
-    async def run(self, listener: Listener, plan: Plan) -> None:
+    async def run(self, listener: WorkerListener, plan: Plan) -> None:
         self._listener, self._plan = listener, plan
         restarts, tpu_rest = Backoff(0.25, 30), Backoff(8, 900)
         while not self._stopping:

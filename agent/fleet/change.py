@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from agent.config.merging import replaces_whole
-from agent.fleet.author import Author, Content
 from agent.fleet.devices import Device
+from agent.fleet.signer import Content, Signer
 from agent.support.errors import Failure
 from agent.support.redact import redact
 
@@ -17,7 +17,7 @@ _PARTS_OF_A_FILE = ("sha256", "size", "url", "files", "edgetpu")
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlannedOverlay:
     content: Content
     #: The content in force; None when it cannot be verified, and so must never be signed.
     active: Content | None
@@ -25,10 +25,10 @@ class Plan:
 
 
 class Goal(Protocol):
-    def plan(self, device: Device, author: Author) -> Plan:
+    def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
         """Raises Failure when the device's overlay cannot be built on."""
 
-    def origin(self, device: Device, author: Author, content: Content) -> Content | None:
+    def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         """What a device that has `content` already had before, if this goal explains the step."""
 
 
@@ -86,19 +86,19 @@ class Change:
     #: Start from an empty overlay.
     replace: bool = False
 
-    def plan(self, device: Device, author: Author) -> Plan:
+    def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
         active: Content | None = None
         try:
-            active = author.active(device)
+            active = signer.active(device)
         except Failure:
             if not self.replace:
                 raise
         content, notes = self._apply(device, active or {})
-        return Plan(content, active, notes)
+        return PlannedOverlay(content, active, notes)
 
-    def origin(self, device: Device, author: Author, content: Content) -> Content | None:
+    def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         try:
-            previous = author.previous(device)
+            previous = signer.previous(device)
             return previous if self._apply(device, previous)[0] == content else None
         except Failure:
             return None
@@ -144,14 +144,14 @@ def _dropped(device: Device, name: str, old: Content | None, new: Content) -> li
 class Rollback:
     """Back to the overlay before the one in force, or to the local file alone if it had none."""
 
-    def plan(self, device: Device, author: Author) -> Plan:
+    def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
         if not device.active:
             raise Failure("it has no overlay, so there is nothing to roll back")
         try:
-            active = author.active(device)
+            active = signer.active(device)
         except Failure:
             active = None
-        return Plan(author.previous(device), active)
+        return PlannedOverlay(signer.previous(device), active)
 
-    def origin(self, device: Device, author: Author, content: Content) -> Content | None:
+    def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         return None

@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection
 
 from agent.config.overlay import parse_overlay
-from agent.fleet.author import id_of, in_step
 from agent.fleet.broker import Broker
 from agent.fleet.devices import (
     CONFIG_ACTIVE,
@@ -20,6 +19,7 @@ from agent.fleet.devices import (
     look_up,
     survey,
 )
+from agent.fleet.signer import id_of, in_step
 from agent.messages.topics import chunk_topic, discovery_topic
 from agent.support.errors import Failure, InputError
 from agent.updates.envelope import open_envelope

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agent.fleet.author import Content, Letter, id_of
 from agent.fleet.devices import Device
+from agent.fleet.signer import Content, PushMessage, id_of
 from agent.messages.updates import Comparison, PushState, Standing
 
 
@@ -27,14 +27,14 @@ class Step(StrEnum):
 
 
 @dataclass(slots=True)
-class Posted:
-    """A letter on `config/set`, and the answer to it."""
+class SentPush:
+    """A message on `config/set`, and the answer to it."""
 
-    letter: Letter
+    message: PushMessage
     standing: Standing | None = None
     #: The broker has shown it back to us.
     echoed: bool = False
-    #: The device has been online since, so it may hold the letter without having said so.
+    #: The device has been online since, so it may hold the message without having said so.
     maybe_seen: bool = False
 
     @property
@@ -47,15 +47,17 @@ class Posted:
 
     def end(self, state: str, code: str | None, reason: str | None) -> None:
         self.standing = Standing(
-            id=self.letter.id, version=self.letter.version, state=state, code=code, reason=reason
+            id=self.message.id, version=self.message.version, state=state, code=code, reason=reason
         )
 
     def observe(self, device: Device) -> None:
         if self.ended:
             return
-        on_broker = device.desired == self.letter.payload
+        on_broker = device.desired == self.message.payload
         self.echoed |= on_broker
-        if device.status and (answer := device.status.answer(self.letter.id, self.letter.version)):
+        if device.status and (
+            answer := device.status.answer(self.message.id, self.message.version)
+        ):
             self.standing = answer
         self.maybe_seen |= bool(self.standing or (device.online and on_broker))
         if self.echoed and not (on_broker or self.maybe_seen):
@@ -69,35 +71,35 @@ class Delivery:
     #: Online when the rollout began, or since. A passing outage must not let it skip the stages.
     reachable: bool = False
     stage: int | None = None
-    push: Posted | None = None
+    push: SentPush | None = None
     #: The push that withdraws or undoes `push`.
-    revert: Posted | None = None
+    revert: SentPush | None = None
     #: The verified content that the device had before.
     before: Content | None = None
     #: An outcome reached with no answer from the device, and the reason for it.
     verdict: str | None = None
     remark: str | None = None
     undoing: bool = False
-    planned: Letter | None = None
+    planned: PushMessage | None = None
     comparison: dict[str, Comparison] | None = None
 
     def observe(self) -> None:
         self.reachable |= bool(self.device.online)
-        for posted in (self.push, self.revert):
-            if posted:
-                posted.observe(self.device)
+        for sent in (self.push, self.revert):
+            if sent:
+                sent.observe(self.device)
         status = self.device.status
-        if self.push and status and status.id == self.push.letter.id and status.comparison:
+        if self.push and status and status.id == self.push.message.id and status.comparison:
             self.comparison = status.comparison
 
     @property
-    def posted(self) -> Posted | None:
+    def sent(self) -> SentPush | None:
         return self.revert or self.push
 
     @property
     def open(self) -> bool:
         """Whether an answer from the device is awaited."""
-        return self.posted is not None and not self.posted.ended
+        return self.sent is not None and not self.sent.ended
 
     @property
     def failed(self) -> bool:
@@ -122,10 +124,10 @@ class Delivery:
 
     def record(self) -> dict[str, Any]:
         """The device's line in a report."""
-        shown = self.push if self.failed else self.posted
-        letter = shown.letter if shown else self.planned
+        shown = self.push if self.failed else self.sent
+        message = shown.message if shown else self.planned
         standing, status = shown.standing if shown else None, self.device.status
-        under_way = self.open and letter and status and status.id == letter.id
+        under_way = self.open and message and status and status.id == message.id
         reason = (standing.reason if standing else None) or self.remark
         if not reason and not self.device.online and (self.open or self.planned):
             reason = "offline" if self.device.online is False else "unknown to the broker"
@@ -133,8 +135,8 @@ class Delivery:
             "device": self.device.name,
             "stage": self.stage,
             "state": str(self.state),
-            "id": letter.id if letter else id_of(self.device.active) if self.is_active else None,
-            "version": letter.version if letter else self.device.version,
+            "id": message.id if message else id_of(self.device.active) if self.is_active else None,
+            "version": message.version if message else self.device.version,
             "code": standing.code if standing else None,
             "reason": reason,
             "progress": status.progress if status and under_way else None,

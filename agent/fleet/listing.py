@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from agent.fleet.author import id_of, waiting_push
 from agent.fleet.broker import Broker
 from agent.fleet.devices import (
     CONFIG_SET,
@@ -17,6 +16,7 @@ from agent.fleet.devices import (
     look_up,
     survey,
 )
+from agent.fleet.signer import id_of, waiting_push
 from agent.messages.updates import PushState
 
 _KINDS = (STATUS, STATE, CONFIG_STATUS, CONFIG_SET)

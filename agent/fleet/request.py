@@ -9,10 +9,10 @@ from agent.config.loading import parse_assignments
 from agent.config.model import ModelSettings
 from agent.config.overlay import SECTIONS, Address, Header, read_document, read_overlay
 from agent.config.typed import Name, to_typed
-from agent.fleet.author import Content
 from agent.fleet.change import DEFAULT_MODEL, Change, combine
-from agent.fleet.desk_check import ReadPicture, check_at_desk
-from agent.fleet.shipment import Shipment, anchor_paths
+from agent.fleet.local_check import ReadPicture, check_locally
+from agent.fleet.push_files import PushFiles, anchor_paths
+from agent.fleet.signer import Content
 from agent.support.errors import InputError
 from agent.support.files import read_text
 from agent.updates.envelope import MAX_ENVELOPE_BYTES
@@ -21,7 +21,7 @@ _ORIGINS = ("path", "catalog", "sha256")
 
 
 @dataclass(frozen=True)
-class Request:
+class PushRequest:
     #: What `--model` stands for: `path` or `catalog`.
     model: Content | None = None
     name: str | None = None
@@ -44,7 +44,7 @@ class Prepared:
 
 
 def prepare(
-    request: Request, read_picture: ReadPicture | None, note: Callable[[str], None]
+    request: PushRequest, read_picture: ReadPicture | None, note: Callable[[str], None]
 ) -> Prepared:
     """Each new model is tried here first, unless `read_picture` is None. Raises InputError."""
     assigned = parse_assignments(request.assignments)
@@ -60,22 +60,22 @@ def prepare(
     entries = {f"models.{name}": item for name, item in named if isinstance(item, dict)}
     if entry:
         entries[f"models.{DEFAULT_MODEL}"] = entry
-    shipment, new_models = Shipment(), []
+    push_files, new_models = PushFiles(), []
     for key, item in entries.items():
         origin = item.get("path") or item.get("catalog")
-        shipment.resolve(key, item)
+        push_files.resolve(key, item)
         if origin:
             new_models.append((Path(origin).name, to_typed(item, ModelSettings, key)))
 
     header = _validate(combine(document, {"models": {DEFAULT_MODEL: entry}} if entry else {}))
     if read_picture:
         for name, model in new_models:
-            for line in check_at_desk(name, model, shipment.files, read_picture):
+            for line in check_locally(name, model, push_files.files, read_picture):
                 note(line)
     patch = {key: document.pop(key) for key in SECTIONS if key in document}
     return Prepared(
         Change(patch, entry, tuple(key.strip() for key in request.unset), request.replace),
-        shipment.for_broker,
+        push_files.for_broker,
         {
             key: document[key]
             for key in document
@@ -107,7 +107,7 @@ def _read(path: Path) -> Content:
     return document
 
 
-def _place_entry(request: Request, document: Content) -> Content:
+def _place_entry(request: PushRequest, document: Content) -> Content:
     """Put `--model` and `--expect` in the document, or return them if each device names them."""
     entry = dict(request.model or {})
     if request.url:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from agent.config.overlay import Conditions
 from agent.config.typed import to_typed
-from agent.fleet.author import Author, Content, waiting_push
 from agent.fleet.broker import Broker
 from agent.fleet.change import Goal, differences
-from agent.fleet.courier import Audience, Courier
-from agent.fleet.delivery import Delivery, Posted, Step
+from agent.fleet.delivery import Delivery, SentPush, Step
 from agent.fleet.devices import Device
+from agent.fleet.sender import PushSender, RolloutView
+from agent.fleet.signer import Content, Signer, waiting_push
 from agent.fleet.stages import ALL, NONE, Amount, stage_totals
 from agent.messages.updates import PushState
 from agent.support.errors import EdgesightError, InputError
@@ -27,9 +27,9 @@ DONE, FAILED, PENDING = 0, 1, 3
 
 
 @dataclass(frozen=True)
-class Orders:
+class RolloutOptions:
     goal: Goal
-    author: Author
+    signer: Signer
     #: The files that go through the broker, by hash.
     files: Mapping[str, bytes] = field(default_factory=dict)
     #: Keys for each document beside its content, such as `conditions`.
@@ -47,21 +47,25 @@ class Orders:
 
 class Rollout:
     def __init__(
-        self, broker: Broker, devices: Iterable[Device], orders: Orders, audience: Audience
+        self,
+        broker: Broker,
+        devices: Iterable[Device],
+        options: RolloutOptions,
+        view: RolloutView,
     ) -> None:
         self.deliveries = [Delivery(device) for device in devices]
         self.halted = False
-        self._orders = orders
-        self._audience = audience
-        self._courier = Courier(broker, self.deliveries, orders.files, audience)
-        self._totals = stage_totals(orders.stages, len(self.deliveries))
-        self._tolerated = math.floor(orders.max_failures.of(len(self.deliveries)))
-        self._timeout = DEFAULT_TIMEOUT_SECONDS if orders.timeout is None else orders.timeout
-        self._conditions = to_typed(orders.header.get("conditions", {}), Conditions, "conditions")
+        self._options = options
+        self._view = view
+        self._sender = PushSender(broker, self.deliveries, options.files, view)
+        self._totals = stage_totals(options.stages, len(self.deliveries))
+        self._tolerated = math.floor(options.max_failures.of(len(self.deliveries)))
+        self._timeout = DEFAULT_TIMEOUT_SECONDS if options.timeout is None else options.timeout
+        self._conditions = to_typed(options.header.get("conditions", {}), Conditions, "conditions")
 
     @property
     def exit_status(self) -> int:
-        if self.halted or self._courier.failed:
+        if self.halted or self._sender.failed:
             return FAILED
         return PENDING if any(delivery.open for delivery in self.deliveries) else DONE
 
@@ -69,9 +73,9 @@ class Rollout:
         return Counter(str(delivery.state) for delivery in self.deliveries)
 
     async def run(self) -> None:
-        await self._courier.start(with_previous=self._orders.reads_previous or self._orders.undo)
+        await self._sender.start(with_previous=self._options.reads_previous or self._options.undo)
         self._review()
-        if self._orders.dry_run:
+        if self._options.dry_run:
             self._rehearse()
             return
         if not self._too_many_failures() and await self._run_stages():
@@ -80,27 +84,27 @@ class Rollout:
             await self._halt()
 
     def _too_many_failures(self) -> bool:
-        return len(self._courier.failed) > self._tolerated
+        return len(self._sender.failed) > self._tolerated
 
     def _review(self) -> None:
         """Find what an earlier run did, and every mistake that shows before anything is sent."""
         noted: dict[str, list[str]] = {}
         for delivery in self.deliveries:
-            for note in self._prepare(delivery, self._orders.header):
+            for note in self._prepare(delivery, self._options.header):
                 noted.setdefault(note, []).append(delivery.device.name)
             delivery.planned = None
-            self._courier.update(delivery)
+            self._sender.update(delivery)
         for note, names in noted.items():
             more = len(names) - MAX_NAMES_IN_A_NOTE
             who = ", ".join(names[:MAX_NAMES_IN_A_NOTE]) + f" and {more} more" * (more > 0)
-            self._audience.note(f"{who}: {note}")
+            self._view.note(f"{who}: {note}")
 
     def _prepare(self, delivery: Delivery, header: Content) -> list[str]:
-        """Write the device's letter, unless it has the content or is getting it. Returns notes."""
-        orders, device = self._orders, delivery.device
-        author = orders.author
+        """Write the device's message, unless it has the content or is getting it. Returns notes."""
+        options, device = self._options, delivery.device
+        signer = options.signer
         try:
-            plan = orders.goal.plan(device, author)
+            plan = options.goal.plan(device, signer)
             waiting = waiting_push(device)
             delivery.before = plan.active
             if (
@@ -108,24 +112,24 @@ class Rollout:
                 and waiting.overlay.content == plan.content
                 and waiting.overlay.header.conditions == self._conditions
                 and waiting.overlay.header.includes(device.name)
-                and orders.version in (None, waiting.version)
-                and author.signed(waiting.payload)
+                and options.version in (None, waiting.version)
+                and signer.signed(waiting.payload)
             ):
-                delivery.push = Posted(waiting)
+                delivery.push = SentPush(waiting)
                 return []
             if (
                 plan.content == plan.active
                 and not (waiting or device.busy)
-                and orders.version in (None, device.version)
-                and (author.signed(device.active) if device.active else device.status is not None)
+                and options.version in (None, device.version)
+                and (signer.signed(device.active) if device.active else device.status is not None)
             ):
                 delivery.verdict, delivery.remark = PushState.ACTIVE, "it has this already"
-                undoable = orders.undo and device.active
-                origin = orders.goal.origin(device, author, plan.content) if undoable else None
+                undoable = options.undo and device.active
+                origin = options.goal.origin(device, signer, plan.content) if undoable else None
                 delivery.before = None if origin == plan.content else origin
                 return list(plan.notes)
-            version = orders.version or author.next_version(device)
-            delivery.planned = author.write(device, version, plan.content, header)
+            version = options.version or signer.next_version(device)
+            delivery.planned = signer.write(device, version, plan.content, header)
         except EdgesightError as error:
             if isinstance(error, InputError) and len(self.deliveries) == 1:
                 raise
@@ -164,12 +168,12 @@ class Rollout:
 
     def _show_plan(self, delivery: Delivery, stage: int | None) -> None:
         delivery.stage = stage
-        self._prepare(delivery, self._orders.header)
+        self._prepare(delivery, self._options.header)
         if delivery.planned:
             changes = differences(delivery.before or {}, delivery.planned.overlay.content)
             when = "" if stage else "when it is online, "
             delivery.remark = f"{when}would {', '.join(changes) or 'keep its content'}"
-        self._courier.update(delivery)
+        self._sender.update(delivery)
 
     def _is_for_all(self) -> bool:
         return self._totals[-1] == len(self.deliveries)
@@ -177,23 +181,23 @@ class Rollout:
     async def _run_stages(self) -> bool:
         """Whether every stage passed."""
         if any(delivery.open for delivery in self.deliveries):
-            await self._courier.upload_once()
+            await self._sender.upload_once()
         for stage, total in enumerate(self._totals, 1):
             while True:
                 chosen = self._unsent(reachable=True)[: max(total - len(self._begun()), 0)]
                 if chosen and len(self._totals) > 1:
-                    self._audience.note(
+                    self._view.note(
                         f"stage {stage} of {len(self._totals)}: sending to {len(chosen)}"
                     )
                 await self._send(chosen, stage)
                 awaited = [d for d in self.deliveries if d.open and d.reachable]
                 if not (chosen or awaited):
                     break
-                await self._courier.wait(awaited, self._timeout, self._too_many_failures)
+                await self._sender.wait(awaited, self._timeout, self._too_many_failures)
                 if self._too_many_failures():
                     return False
                 if any(delivery.open for delivery in awaited):
-                    self._audience.note(
+                    self._view.note(
                         f"no outcome after {self._timeout:g} s; the push stays on the broker, "
                         "and the same command follows it again"
                     )
@@ -202,16 +206,16 @@ class Rollout:
 
     async def _reach_the_offline(self) -> None:
         rest = self._unsent(reachable=False) if self._is_for_all() else []
-        needs_proof = len(self._totals) > 1 or self._courier.failed
+        needs_proof = len(self._totals) > 1 or self._sender.failed
         if rest and needs_proof and not any(delivery.is_active for delivery in self.deliveries):
             self.halted = True
-            self._audience.note("no online device has proved the push, so offline ones get none")
+            self._view.note("no online device has proved the push, so offline ones get none")
             return
         await self._send(rest, None)
-        if self._orders.timeout is not None:
-            await self._courier.wait(self.deliveries, self._timeout, self._too_many_failures)
+        if self._options.timeout is not None:
+            await self._sender.wait(self.deliveries, self._timeout, self._too_many_failures)
         elif any(delivery.open for delivery in self.deliveries):
-            self._audience.note(
+            self._view.note(
                 "the push waits on the broker for devices that are not online; "
                 "--timeout waits for them too"
             )
@@ -219,31 +223,31 @@ class Rollout:
     async def _send(self, chosen: Collection[Delivery], stage: int | None) -> None:
         if not chosen:
             return
-        await self._courier.upload_once()
-        # Each letter is written now: another operator may have pushed since the review.
-        await self._courier.let_catch_up([delivery.device for delivery in chosen])
-        header = {**self._spread(len(chosen) if stage else 0), **self._orders.header}
-        letters = {}
+        await self._sender.upload_once()
+        # Each message is written now: another operator may have pushed since the review.
+        await self._sender.let_catch_up([delivery.device for delivery in chosen])
+        header = {**self._spread(len(chosen) if stage else 0), **self._options.header}
+        messages = {}
         for delivery in chosen:
             delivery.stage = stage
             self._prepare(delivery, header)
             if delivery.planned:
-                letters[delivery] = delivery.push = Posted(delivery.planned)
+                messages[delivery] = delivery.push = SentPush(delivery.planned)
                 delivery.planned = None
-            self._courier.update(delivery)
-        if letters:
-            await self._courier.post(letters)
+            self._sender.update(delivery)
+        if messages:
+            await self._sender.post(messages)
 
     def _spread(self, devices: int) -> Content:
-        size = sum(map(len, self._orders.files.values()))
+        size = sum(map(len, self._options.files.values()))
         seconds = round((devices - 1) * size / SPREAD_BYTES_PER_SECOND, 1)
         return {"spread": min(seconds, LONGEST_DEFAULT_SPREAD_SECONDS)} if seconds > 0 else {}
 
     async def _halt(self) -> None:
         self.halted = True
         if len(self.deliveries) > 1:
-            self._audience.note(
-                f"halted: {len(self._courier.failed)} failed, "
+            self._view.note(
+                f"halted: {len(self._sender.failed)} failed, "
                 f"and --max-failures allows {self._tolerated}"
             )
         unseen, reverts = {}, {}
@@ -252,33 +256,33 @@ class Rollout:
             if push and not push.ended and not push.maybe_seen:
                 push.end(Step.WITHDRAWN, None, None)
                 delivery.verdict = Step.WITHDRAWN
-                if device.desired == push.letter.payload:
+                if device.desired == push.message.payload:
                     unseen[delivery] = delivery.rightful_envelope()
-            elif delivery.open or (self._orders.undo and delivery.is_active):
+            elif delivery.open or (self._options.undo and delivery.is_active):
                 delivery.undoing = delivery.is_active
                 if revert := self._revert(delivery):
                     reverts[delivery] = delivery.revert = revert
-            self._courier.update(delivery)
-        await self._courier.set_desired(unseen)
+            self._sender.update(delivery)
+        await self._sender.set_desired(unseen)
         if reverts:
-            await self._courier.post(reverts)
-        await self._courier.wait([d for d in reverts if d.device.online], self._timeout)
+            await self._sender.post(reverts)
+        await self._sender.wait([d for d in reverts if d.device.online], self._timeout)
 
-    def _revert(self, delivery: Delivery) -> Posted | None:
+    def _revert(self, delivery: Delivery) -> SentPush | None:
         """Only a newer push stops one that a device has taken on."""
-        author, device, push = self._orders.author, delivery.device, delivery.push
+        signer, device, push = self._options.signer, delivery.device, delivery.push
         if delivery.before is None:
             if push:
                 delivery.remark = "left as it is: its earlier overlay could not be verified"
             return None
-        if push and device.status and device.status.highest_version > push.letter.version:
+        if push and device.status and device.status.highest_version > push.message.version:
             delivery.remark = "left as it is: another push has followed"
             return None
         try:
-            version = author.next_version(device, above=push.letter.version if push else 0)
-            letter = author.write(device, version, delivery.before, {})
+            version = signer.next_version(device, above=push.message.version if push else 0)
+            message = signer.write(device, version, delivery.before, {})
         except EdgesightError as error:
             delivery.remark = f"left as it is: {error}"
             return None
         delivery.remark = None
-        return Posted(letter)
+        return SentPush(message)

@@ -13,7 +13,7 @@ _COMMAND_SECONDS = 180
 
 
 @dataclass(frozen=True)
-class Host:
+class TargetSystem:
     root: Path = Path("/")
 
     @property

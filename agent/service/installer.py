@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.service.contents import RULES_NAME, UNIT_NAME, config_text, rules_text, unit_text
-from agent.service.host import Host, run
+from agent.service.host import TargetSystem, run
 from agent.support.errors import Failure, InputError
 from agent.support.files import write_atomically
 from agent.support.paths import SYSTEM_CONFIG, SYSTEM_STATE
@@ -35,7 +35,7 @@ class FirstSettings:
     key: Path | None = None
 
 
-def install(host: Host, first: FirstSettings, *, start: bool) -> Iterator[str]:
+def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterator[str]:
     _check_host(host)
     # Whatever can be refused is refused before anything is changed.
     unit = unit_text()
@@ -65,7 +65,7 @@ def install(host: Host, first: FirstSettings, *, start: bool) -> Iterator[str]:
         yield "The service starts at the next boot"
 
 
-def uninstall(host: Host, *, purge: bool) -> Iterator[str]:
+def uninstall(host: TargetSystem, *, purge: bool) -> Iterator[str]:
     _check_host(host)
     if host.path(UNIT).exists():
         host.systemctl("disable", *(["--now"] if host.is_booted else []), UNIT_NAME)
@@ -92,14 +92,14 @@ def uninstall(host: Host, *, purge: bool) -> Iterator[str]:
         yield f"Removed the user {USER}"
 
 
-def _check_host(host: Host) -> None:
+def _check_host(host: TargetSystem) -> None:
     if not (host.root / "etc/passwd").exists():
         raise InputError(f"{host.root}: expected the root of a Linux system, found no etc/passwd")
     if os.geteuid() != 0:
         raise InputError("expected to run as root; use sudo")
 
 
-def _first_files(host: Host, first: FirstSettings) -> dict[Path, str]:
+def _first_files(host: TargetSystem, first: FirstSettings) -> dict[Path, str]:
     if host.is_image and not first.device_id:
         raise InputError("--id: expected a name for the device that boots this image, found none")
     files = {}
@@ -117,7 +117,7 @@ def _first_files(host: Host, first: FirstSettings) -> dict[Path, str]:
     return {**files, SYSTEM_CONFIG: config_text(values)}
 
 
-def _set_up_user(host: Host) -> str:
+def _set_up_user(host: TargetSystem) -> str:
     for group in (USER, *_TPU_GROUPS):
         if host.number_of("group", group) is None:
             host.accounts("groupadd", "--system", group)
@@ -135,7 +135,7 @@ def _set_up_user(host: Host) -> str:
     return f"The user {USER} is in the groups {', '.join(groups)}"
 
 
-def _write_setting_file(host: Host, path: Path, text: str) -> None:
+def _write_setting_file(host: TargetSystem, path: Path, text: str) -> None:
     """Readable by the service and not by other users: a config may hold passwords."""
     target = host.path(path)
     if not target.parent.exists():
@@ -145,14 +145,14 @@ def _write_setting_file(host: Host, path: Path, text: str) -> None:
     _share_with_service(host, target)
 
 
-def _let_service_read_config(host: Host) -> None:
+def _let_service_read_config(host: TargetSystem) -> None:
     """A config that was put there before the user existed may be root's alone."""
     config = host.path(SYSTEM_CONFIG)
     if not config.is_symlink() and config.stat().st_uid == 0 and not config.stat().st_mode & 0o004:
         _share_with_service(host, config)
 
 
-def _share_with_service(host: Host, file: Path) -> None:
+def _share_with_service(host: TargetSystem, file: Path) -> None:
     os.chown(file, 0, host.number_of("group", USER) or 0)
     file.chmod(0o640)
 
@@ -164,7 +164,7 @@ def _apply_udev_rules() -> None:
         run("udevadm", "trigger", "--subsystem-match=usb", "--subsystem-match=apex")
 
 
-def _restart(host: Host) -> None:
+def _restart(host: TargetSystem) -> None:
     try:
         host.systemctl("restart", UNIT_NAME)
     except Failure:

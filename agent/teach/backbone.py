@@ -22,8 +22,8 @@ from agent.runtime.tuning.choice import usable_cores
 from agent.runtime.tuning.variants import as_int8
 from agent.support.errors import InputError
 from agent.teach.adapter import standard_input
+from agent.teach.graph_edits import attach_head, cut_backbone, gives_a_map
 from agent.teach.head import Floats, Head
-from agent.teach.surgery import attach_head, cut_backbone, gives_a_map
 from agent.tflite.graph import Graph
 from agent.tflite.metadata import Metadata
 from agent.tflite.metadata_writer import LABELS_FILE, classifier_metadata

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.teach.head import Classes, Floats, Recipe, train, unit
+from agent.teach.head import Classes, Floats, TrainingOptions, train, unit
 
 FOLDS = 5
 ENOUGH_PICTURES = 10
@@ -62,7 +62,7 @@ def assign_folds(classes: Classes, class_count: int, seed: int) -> Classes:
 
 
 def cross_validate(
-    embeddings: Floats, classes: Classes, class_count: int, recipe: Recipe
+    embeddings: Floats, classes: Classes, class_count: int, recipe: TrainingOptions
 ) -> Evaluation:
     folds = assign_folds(classes, class_count, recipe.seed)
     predicted = np.full(len(classes), UNTESTED, np.intp)

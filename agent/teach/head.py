@@ -17,7 +17,7 @@ _START_LENGTH = np.float32(5)  # of each class's weights: confident, yet far fro
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingOptions:
     steps: int = 200
     learning_rate: float = 1.0
     decay: float = 0.01
@@ -75,7 +75,7 @@ def loss_and_gradient(
     return np.float32(loss), Head(error.T @ inputs + penalty * head.weights, error.sum(axis=0))
 
 
-def train(embeddings: Floats, classes: Classes, class_count: int, recipe: Recipe) -> Head:
+def train(embeddings: Floats, classes: Classes, class_count: int, recipe: TrainingOptions) -> Head:
     """Every class needs at least one example."""
     inputs = unit(embeddings)
     importance = class_weights(classes, class_count)
@@ -93,7 +93,7 @@ def train(embeddings: Floats, classes: Classes, class_count: int, recipe: Recipe
 
 
 def _descend(
-    head: Head, inputs: Floats, classes: Classes, importance: Floats, recipe: Recipe
+    head: Head, inputs: Floats, classes: Classes, importance: Floats, recipe: TrainingOptions
 ) -> None:
     random = np.random.default_rng(recipe.seed)
     velocity = Head(np.zeros_like(head.weights), np.zeros_like(head.bias))

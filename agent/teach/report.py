@@ -9,32 +9,32 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.support.terminal import printable
-from agent.teach.lesson import Lesson
+from agent.teach.training import TaughtModel
 
 MAX_LISTED = 50  # of each list in the terminal; --json has them all
 _WIDEST_MATRIX = 12
 
 
-def as_json(lesson: Lesson) -> dict[str, Any]:
+def as_json(taught: TaughtModel) -> dict[str, Any]:
     return {
         "schema": 1,
-        "model": str(lesson.model),
-        "labels": lesson.labels,
-        "pictures": _sizes(lesson),
-        "tested": lesson.evaluation.tested,
-        "accuracy": lesson.evaluation.accuracy,
-        "confusion": lesson.evaluation.confusion(len(lesson.labels)).tolist(),
+        "model": str(taught.model),
+        "labels": taught.labels,
+        "pictures": _sizes(taught),
+        "tested": taught.evaluation.tested,
+        "accuracy": taught.evaluation.accuracy,
+        "confusion": taught.evaluation.confusion(len(taught.labels)).tolist(),
         "mistakes": [
             {"path": str(m.path), "label": m.label, "predicted": m.predicted, "score": m.score}
-            for m in lesson.mistakes
+            for m in taught.mistakes
         ],
-        "sheet": str(lesson.sheet) if lesson.sheet else None,
-        "skipped": [{"path": str(file.path), "reason": file.reason} for file in lesson.skipped],
-        "warnings": lesson.warnings,
+        "sheet": str(taught.sheet) if taught.sheet else None,
+        "skipped": [{"path": str(file.path), "reason": file.reason} for file in taught.skipped],
+        "warnings": taught.warnings,
     }
 
 
-def print_report(lesson: Lesson, console: Console) -> None:
+def print_report(taught: TaughtModel, console: Console) -> None:
     def say(line: str = "", style: str = "") -> None:
         console.print(Text(printable(line), style))
 
@@ -47,8 +47,8 @@ def print_report(lesson: Lesson, console: Console) -> None:
             if len(lines) > MAX_LISTED:
                 say(f"  and {len(lines) - MAX_LISTED} more, which --json lists")
 
-    evaluation, mistakes = lesson.evaluation, lesson.mistakes
-    say(f"Wrote {lesson.model}: {len(lesson.labels)} classes from {len(lesson.pictures)} pictures")
+    evaluation, mistakes = taught.evaluation, taught.mistakes
+    say(f"Wrote {taught.model}: {len(taught.labels)} classes from {len(taught.pictures)} pictures")
     if evaluation.accuracy is None:
         say("Cross-validated accuracy: unknown, since each class has only one picture", "bold")
     else:
@@ -56,24 +56,24 @@ def print_report(lesson: Lesson, console: Console) -> None:
         say(f"Cross-validated accuracy: {evaluation.accuracy:.1%} ({right})", "bold")
         say()
         say("Confusion matrix (a row for each folder, a column for each answer)", "bold")
-        console.print(_confusion(lesson), soft_wrap=False)
+        console.print(_confusion(taught), soft_wrap=False)
     listing(
-        f"Got wrong (contact sheet: {lesson.sheet})",
+        f"Got wrong (contact sheet: {taught.sheet})",
         [f"{m.path}: taken for {m.predicted} ({m.score:.0%})" for m in mistakes],
     )
-    listing("Skipped", [f"{file.path}: {file.reason}" for file in lesson.skipped])
-    for warning in lesson.warnings:
+    listing("Skipped", [f"{file.path}: {file.reason}" for file in taught.skipped])
+    for warning in taught.warnings:
         say()
         say(f"Warning: {warning}", "yellow")
 
 
-def _sizes(lesson: Lesson) -> list[int]:
-    return [int(size) for size in np.bincount(lesson.evaluation.classes)]
+def _sizes(taught: TaughtModel) -> list[int]:
+    return [int(size) for size in np.bincount(taught.evaluation.classes)]
 
 
-def _confusion(lesson: Lesson) -> Table:
-    labels = lesson.labels
-    counts = lesson.evaluation.confusion(len(labels))
+def _confusion(taught: TaughtModel) -> Table:
+    labels = taught.labels
+    counts = taught.evaluation.confusion(len(labels))
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
     table.add_column("pictures", justify="right")
     if len(labels) <= _WIDEST_MATRIX:
@@ -81,7 +81,7 @@ def _confusion(lesson: Lesson) -> Table:
             table.add_column(Text(label), justify="right", overflow="fold")
     else:
         table.add_column("answers")
-    for true, (row, size) in enumerate(zip(counts, _sizes(lesson), strict=True)):
+    for true, (row, size) in enumerate(zip(counts, _sizes(taught), strict=True)):
         if len(labels) <= _WIDEST_MATRIX:
             styles = ["green" if index == true else "red" for index in range(len(row))]
             cells = [

@@ -7,7 +7,7 @@ from agent.config.settings import Settings, UpdateSettings
 from agent.messages.updates import Code, PushState, Refusal
 from agent.support.errors import InputError, one_line
 from agent.updates.envelope import MAX_ENVELOPE_BYTES, Envelope, open_envelope, push_id
-from agent.updates.machine import Push, Record, Setback
+from agent.updates.machine import Push, PushProblem, Record
 from agent.updates.signature import PublicKey, SignatureError, verify
 
 
@@ -26,12 +26,12 @@ def admit(
         return None
     try:
         if retained and envelope.id in record.forgotten:
-            raise Setback(Code.RESET, "the device was reset after this push; send it again")
+            raise PushProblem(Code.RESET, "the device was reset after this push; send it again")
         # The document is not parsed until its sender is trusted.
         _authenticate(envelope, settings.updates, keys)
         version = _new_version(envelope, settings.device_id, record.highest_version)
-    except Setback as setback:
-        return Refusal(id=envelope.id, code=setback.code, reason=str(setback))
+    except PushProblem as problem:
+        return Refusal(id=envelope.id, code=problem.code, reason=str(problem))
     return Push(
         id=envelope.id, version=version, envelope=payload.decode(), state=PushState.RECEIVED
     )
@@ -39,13 +39,13 @@ def admit(
 
 def _authenticate(envelope: Envelope, policy: UpdateSettings, keys: Sequence[PublicKey]) -> None:
     if not policy.enabled:
-        raise Setback(
+        raise PushProblem(
             Code.DISABLED,
             "updates are off: in the device's config, list a public key from `edgesight keygen` "
             "under updates.trusted_keys, or set updates.allow_unsigned: true",
         )
     if not envelope.signature and not policy.allow_unsigned:
-        raise Setback(
+        raise PushProblem(
             Code.UNSIGNED,
             "expected JSON with a document and its signature, found an unsigned push; "
             "send it with `edgesight push --key`",
@@ -57,19 +57,23 @@ def _authenticate(envelope: Envelope, policy: UpdateSettings, keys: Sequence[Pub
             hint = ""
             if unread := len(policy.trusted_keys) - len(keys):
                 hint = f"; the device cannot read {unread} of its updates.trusted_keys"
-            raise Setback(Code.BAD_SIGNATURE, f"{error}{hint}") from None
+            raise PushProblem(Code.BAD_SIGNATURE, f"{error}{hint}") from None
 
 
 def _new_version(envelope: Envelope, device: str, highest: int) -> int:
     try:
         address = read_address(read_document(envelope.document))
     except InputError as error:
-        raise Setback(Code.MALFORMED, str(error)) from None
+        raise PushProblem(Code.MALFORMED, str(error)) from None
     if address.devices is None and envelope.signature:
-        raise Setback(Code.MISADDRESSED, "devices: expected a list in a signed push, found nothing")
+        raise PushProblem(
+            Code.MISADDRESSED, "devices: expected a list in a signed push, found nothing"
+        )
     if not address.includes(device):
         found = one_line(", ".join(address.devices or ()) or "an empty list", 120)
-        raise Setback(Code.MISADDRESSED, f"devices: expected to include {device}, found {found}")
+        raise PushProblem(
+            Code.MISADDRESSED, f"devices: expected to include {device}, found {found}"
+        )
     if address.version <= highest:
-        raise Setback(Code.STALE, f"version: expected above {highest}, found {address.version}")
+        raise PushProblem(Code.STALE, f"version: expected above {highest}, found {address.version}")
     return address.version

@@ -12,7 +12,7 @@ from agent.messages.updates import Code
 from agent.support.backoff import Backoff
 from agent.support.files import sha256_of, sync_folder
 from agent.support.threads import in_thread
-from agent.updates.machine import Setback
+from agent.updates.machine import PushProblem
 
 #: Chunks asked for at once: enough to hide the round trip, too few to hold up other traffic.
 WINDOW = 4
@@ -27,7 +27,7 @@ class ChunkFetch:
         target: Path,
         size: int,
         progress: Callable[[int], None],
-        waiting: Callable[[Setback], None],
+        waiting: Callable[[PushProblem], None],
     ) -> None:
         self._link = link
         self._target = target
@@ -40,7 +40,7 @@ class ChunkFetch:
         self._news = asyncio.Event()
 
     async def run(self) -> None:
-        """Waits for chunks as long as it takes. Raises OSError, or Setback for a wrong hash."""
+        """Waits for chunks as long as it takes. Raises OSError, or PushProblem for a wrong hash."""
         count = -(-self._size // CHUNK_BYTES)
         try:
             for index in range(await in_thread(self._resume), count):
@@ -86,14 +86,16 @@ class ChunkFetch:
                 self._ask(topic)
             asked_twice = True
 
-    def _explain(self, topic: str, length: int) -> Setback:
+    def _explain(self, topic: str, length: int) -> PushProblem:
         if not self._link.connected:
-            return Setback(Code.NETWORK, "waiting for the broker")
+            return PushProblem(Code.NETWORK, "waiting for the broker")
         if found := len(self._window[topic]):
             amount = "more" if found > length else f"{found:,}"
             reason = f"{topic}: expected {length:,} bytes, found {amount}; push again to mend it"
-            return Setback(Code.MISSING_CHUNK, reason)
-        return Setback(Code.MISSING_CHUNK, f"waiting for {topic}, which the broker has not sent")
+            return PushProblem(Code.MISSING_CHUNK, reason)
+        return PushProblem(
+            Code.MISSING_CHUNK, f"waiting for {topic}, which the broker has not sent"
+        )
 
     def _resume(self) -> int:
         """The number of whole chunks that an earlier attempt left."""
@@ -109,7 +111,7 @@ class ChunkFetch:
     def _finish(self) -> None:
         if (found := sha256_of(self._partial)) != self._target.name:
             self._partial.unlink()
-            raise Setback(
+            raise PushProblem(
                 Code.HASH_MISMATCH,
                 f"the broker's chunks: expected SHA-256 {self._target.name}, found {found}; "
                 "push again to mend them",

@@ -14,7 +14,7 @@ from agent.support.backoff import Backoff, after_waste
 from agent.support.errors import Failure, one_line
 from agent.support.threads import abandonable, in_thread
 from agent.updates.chunks import ChunkFetch
-from agent.updates.machine import Setback
+from agent.updates.machine import PushProblem
 from agent.updates.report import Reporter
 from agent.updates.store import Store
 
@@ -26,7 +26,7 @@ RESERVE_BYTES = 2**20
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
-class _Waste(Setback):
+class _Waste(PushProblem):
     """A server that cannot resume was cut off again."""
 
 
@@ -39,11 +39,11 @@ class Fetcher:
         self._downloading: dict[str, threading.Lock] = {}
 
     async def fetch(self, overlay: Overlay, limit: int) -> None:
-        """Raises Setback only when the files exceed `limit` or their stated sizes."""
+        """Raises PushProblem only when the files exceed `limit` or their stated sizes."""
         files = overlay.files()
         total = sum(file.size or 0 for file in files.values())
         if total > limit:
-            raise Setback(
+            raise PushProblem(
                 Code.TOO_LARGE,
                 f"expected files of at most {limit:,} bytes in all (updates.max_download_mb), "
                 f"found {total:,}",
@@ -66,12 +66,12 @@ class Fetcher:
                 return
             except OSError as error:
                 held.clear()
-                self._reporter.waiting(Setback(Code.DISK, f"cannot store: {one_line(error)}"))
-            except Setback as setback:
-                if setback.code is Code.TOO_LARGE:
+                self._reporter.waiting(PushProblem(Code.DISK, f"cannot store: {one_line(error)}"))
+            except PushProblem as problem:
+                if problem.code is Code.TOO_LARGE:
                     raise
-                self._reporter.waiting(setback)
-                if setback.code is Code.HASH_MISMATCH or isinstance(setback, _Waste):
+                self._reporter.waiting(problem)
+                if problem.code is Code.HASH_MISMATCH or isinstance(problem, _Waste):
                     waits = waste_backoff
             await asyncio.sleep(waits.next())
 
@@ -99,7 +99,7 @@ class Fetcher:
         parts = self._store.file(sha256).parent.glob(f"{sha256}.*")
         needed = size - max((part.stat().st_size for part in parts), default=0) + RESERVE_BYTES
         if free < needed:
-            raise Setback(
+            raise PushProblem(
                 Code.DISK, f"expected {needed:,} bytes free in {self._store.folder}, found fewer"
             )
 
@@ -125,13 +125,13 @@ class Fetcher:
                 with turn:
                     download_now(url, self._store.file(sha256), sha256, limit, step)
             except TooLarge as error:
-                raise Setback(Code.TOO_LARGE, str(error)) from None
+                raise PushProblem(Code.TOO_LARGE, str(error)) from None
             except WrongHash as error:
                 reason = f"{error}; mend the file or the hash, and push again"
-                raise Setback(Code.HASH_MISMATCH, reason) from None
+                raise PushProblem(Code.HASH_MISMATCH, reason) from None
             except Failure as error:
                 on_disk = getattr(error.__context__, "errno", None) in _DISK_ERRORS
-                kind = _Waste if isinstance(error, Wasted) else Setback
+                kind = _Waste if isinstance(error, Wasted) else PushProblem
                 raise kind(Code.DISK if on_disk else Code.NETWORK, str(error)) from None
 
         try:

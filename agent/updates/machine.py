@@ -14,32 +14,32 @@ MAX_EARLIER = 8
 MAX_INTERRUPTIONS = 3
 
 
-class Event(Enum):
+class PushEvent(Enum):
     PASSED = auto()
     FAILED = auto()
     NEWER_PUSH = auto()
 
 
-TRANSITIONS: dict[tuple[PushState, Event], PushState] = {
-    (PushState.RECEIVED, Event.PASSED): PushState.DOWNLOADING,
-    (PushState.RECEIVED, Event.FAILED): PushState.REJECTED,
-    (PushState.RECEIVED, Event.NEWER_PUSH): PushState.SUPERSEDED,
-    (PushState.DOWNLOADING, Event.PASSED): PushState.TESTING,
-    (PushState.DOWNLOADING, Event.FAILED): PushState.REJECTED,
-    (PushState.DOWNLOADING, Event.NEWER_PUSH): PushState.SUPERSEDED,
-    (PushState.TESTING, Event.PASSED): PushState.PROBATION,
-    (PushState.TESTING, Event.FAILED): PushState.REJECTED,
-    (PushState.TESTING, Event.NEWER_PUSH): PushState.SUPERSEDED,
-    (PushState.PROBATION, Event.PASSED): PushState.ACTIVE,
-    (PushState.PROBATION, Event.FAILED): PushState.ROLLED_BACK,
-    (PushState.PROBATION, Event.NEWER_PUSH): PushState.SUPERSEDED,
+TRANSITIONS: dict[tuple[PushState, PushEvent], PushState] = {
+    (PushState.RECEIVED, PushEvent.PASSED): PushState.DOWNLOADING,
+    (PushState.RECEIVED, PushEvent.FAILED): PushState.REJECTED,
+    (PushState.RECEIVED, PushEvent.NEWER_PUSH): PushState.SUPERSEDED,
+    (PushState.DOWNLOADING, PushEvent.PASSED): PushState.TESTING,
+    (PushState.DOWNLOADING, PushEvent.FAILED): PushState.REJECTED,
+    (PushState.DOWNLOADING, PushEvent.NEWER_PUSH): PushState.SUPERSEDED,
+    (PushState.TESTING, PushEvent.PASSED): PushState.PROBATION,
+    (PushState.TESTING, PushEvent.FAILED): PushState.REJECTED,
+    (PushState.TESTING, PushEvent.NEWER_PUSH): PushState.SUPERSEDED,
+    (PushState.PROBATION, PushEvent.PASSED): PushState.ACTIVE,
+    (PushState.PROBATION, PushEvent.FAILED): PushState.ROLLED_BACK,
+    (PushState.PROBATION, PushEvent.NEWER_PUSH): PushState.SUPERSEDED,
 }
 
 #: States in which an unproven model runs, and may take the whole board down.
 RISKY = (PushState.TESTING, PushState.PROBATION)
 
 
-class Setback(Failure):
+class PushProblem(Failure):
     """Why a push cannot go on."""
 
     def __init__(self, code: Code, reason: str) -> None:
@@ -95,7 +95,7 @@ EMPTY = Record(format=FORMAT)
 
 
 def advance(
-    record: Record, event: Event, code: str | None = None, reason: str | None = None
+    record: Record, event: PushEvent, code: str | None = None, reason: str | None = None
 ) -> Record:
     """Move the pending push along the table."""
     assert record.pending
@@ -111,7 +111,7 @@ def advance(
 def supersede(record: Record, newer: Push) -> Record:
     if not record.pending:
         return record
-    return advance(record, Event.NEWER_PUSH, reason=f"version {newer.version} took its place")
+    return advance(record, PushEvent.NEWER_PUSH, reason=f"version {newer.version} took its place")
 
 
 def accept(record: Record, push: Push) -> Record:
@@ -136,7 +136,7 @@ def started(record: Record) -> Record:
     push = record.pending
     if push and push.attempts >= MAX_INTERRUPTIONS:
         reason = f"the device went down {push.attempts} times during {push.state}"
-        return advance(record, Event.FAILED, Code.INTERRUPTED, reason)
+        return advance(record, PushEvent.FAILED, Code.INTERRUPTED, reason)
     return _add_attempts(record, 1)
 
 

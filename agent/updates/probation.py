@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from agent.config.overlay import Conditions
 from agent.messages.updates import Code, Comparison
 from agent.messages.worker import Heartbeat
-from agent.updates.machine import Setback
+from agent.updates.machine import PushProblem
 
 MIN_COMPARED_FRAMES = 5
 #: The old model may have stopped answering; after this, conditions are judged on what there is.
@@ -16,7 +16,7 @@ WARM_START_MS = 0.5
 PATIENCE_SECONDS = 3.0
 
 
-class Probation:
+class ProbationCheck:
     """Its time runs from each model's first inference, and it ends with one more from each.
 
     That last inference shows that no model has hung, which the worker takes a while to notice.
@@ -26,7 +26,7 @@ class Probation:
         self, models: Iterable[str], seconds: float, conditions: Conditions, now: float
     ) -> None:
         self.comparison: dict[str, Comparison] = {}
-        self.setback: Setback | None = None
+        self.problem: PushProblem | None = None
         self.progress = 0.0
         self.waiting_for: list[str] = []
         #: A new worker does not hold the old model, so the comparison has to start again.
@@ -43,7 +43,7 @@ class Probation:
     @property
     def passed(self) -> bool:
         served = self._time_is_up and not self._owing and not self._too_few_compared()
-        return not self.setback and not self.comparison_lost and (served or not self._inferences)
+        return not self.problem and not self.comparison_lost and (served or not self._inferences)
 
     @property
     def unchecked(self) -> list[str]:
@@ -110,7 +110,7 @@ class Probation:
             )
 
     def _fail(self, code: Code, reason: str) -> None:
-        self.setback = self.setback or Setback(code, reason)
+        self.problem = self.problem or PushProblem(code, reason)
 
 
 def _slower(seen: Comparison, ratio: float) -> bool:

@@ -9,7 +9,7 @@ from agent.link.link import Link
 from agent.messages.payloads import encode
 from agent.messages.topics import Topics
 from agent.messages.updates import UNDER_WAY, Comparison, ConfigStatus, PushState, Refusal
-from agent.updates.machine import Record, Setback, status_of
+from agent.updates.machine import PushProblem, Record, status_of
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Reporter:
         self._refusal = refusal
         self._send(self._status)
 
-    def waiting(self, cause: Setback) -> None:
+    def waiting(self, cause: PushProblem) -> None:
         if self._status.state not in UNDER_WAY:
             log.warning("a lost file of the overlay cannot be fetched yet: %s", cause)
         elif self._status.reason != str(cause):

@@ -16,37 +16,37 @@ from agent.config.settings import InferenceSettings, Settings
 from agent.messages.updates import Code
 from agent.support.child import child_environment, describe_exit, python_command, resident_or_zero
 from agent.support.errors import one_line
-from agent.updates.machine import Setback
+from agent.updates.machine import PushProblem
 
 TRIAL_MODULE = "agent.worker.trial"
 WATCH_SECONDS = 0.05
 #: The default memory limit, as a share of what is free: the worker must load the model too.
 SHARE_OF_FREE_MEMORY = 0.75
 
-#: Takes a model's name, its settings and the device's. Raises Setback to reject it.
+#: Takes a model's name, its settings and the device's. Raises PushProblem to reject it.
 Tester = Callable[[str, ModelSettings, Settings], Awaitable[None]]
 
 
-class Request(msgspec.Struct):
+class TrialRequest(msgspec.Struct):
     model: ModelSettings
     inference: InferenceSettings
 
 
-class Verdict(msgspec.Struct):
+class TrialResult(msgspec.Struct):
     code: Code | None = None
     reason: str = ""
 
 
 async def try_model(name: str, model: ModelSettings, settings: Settings) -> None:
     try:
-        verdict = await _run(Request(model, settings.inference), settings)
+        verdict = await _run(TrialRequest(model, settings.inference), settings)
     except OSError as error:
-        verdict = Verdict(Code.CRASHED, f"cannot run the test: {one_line(error)}")
+        verdict = TrialResult(Code.CRASHED, f"cannot run the test: {one_line(error)}")
     if verdict.code:
-        raise Setback(verdict.code, f"models.{name}: {verdict.reason}")
+        raise PushProblem(verdict.code, f"models.{name}: {verdict.reason}")
 
 
-async def _run(request: Request, settings: Settings) -> Verdict:
+async def _run(request: TrialRequest, settings: Settings) -> TrialResult:
     policy = settings.updates
     limit = policy.test_memory_mb * 2**20 if policy.test_memory_mb else default_memory_limit()
     deadline = time.monotonic() + policy.test_timeout
@@ -61,12 +61,12 @@ async def _run(request: Request, settings: Settings) -> Verdict:
     try:
         while not talk.done():
             if time.monotonic() > deadline:
-                return Verdict(
+                return TrialResult(
                     Code.TIMED_OUT,
                     f"the test took over {policy.test_timeout:g} s (updates.test_timeout)",
                 )
             if resident_or_zero(process.pid) > limit:
-                return Verdict(
+                return TrialResult(
                     Code.OUT_OF_MEMORY,
                     f"the test took over {limit / 2**20:.0f} MB of memory (updates.test_memory_mb)",
                 )
@@ -78,9 +78,9 @@ async def _run(request: Request, settings: Settings) -> Verdict:
                 os.killpg(process.pid, signal.SIGKILL)
             await asyncio.wait([talk])
     try:
-        return msgspec.json.decode(talk.result()[0], type=Verdict)
+        return msgspec.json.decode(talk.result()[0], type=TrialResult)
     except msgspec.DecodeError:
-        return Verdict(Code.CRASHED, f"the test {describe_exit(await process.wait())}")
+        return TrialResult(Code.CRASHED, f"the test {describe_exit(await process.wait())}")
 
 
 def default_memory_limit() -> float:

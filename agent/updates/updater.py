@@ -20,12 +20,12 @@ from agent.support.threads import in_thread
 from agent.updates import machine
 from agent.updates.admission import admit
 from agent.updates.fetching import Fetcher
-from agent.updates.ledger import Ledger
 from agent.updates.machine import Push
 from agent.updates.report import Reporter
+from agent.updates.saved_state import SavedState
 from agent.updates.signature import PublicKey, read_public_key
-from agent.updates.stage import Host, Stage
 from agent.updates.steps import Steps
+from agent.updates.switcher import PlanRunner, Switcher
 from agent.updates.tester import Tester, try_model
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Updater:
         self,
         local: LocalConfig,
         link: Link,
-        host: Host,
+        host: PlanRunner,
         problems: Problems,
         tester: Tester | None = None,
     ) -> None:
@@ -50,10 +50,12 @@ class Updater:
         self._problems = problems
         self._topics = Topics(local.settings.mqtt.prefix, local.settings.device_id)
         self._reporter = Reporter(link, self._topics)
-        self._ledger = Ledger(local, problems)
-        self._stage = Stage(host, self._reporter)
-        fetcher = Fetcher(link, self._ledger.store, self._reporter)
-        self._steps = Steps(self._ledger, self._stage, fetcher, tester or try_model, self._reporter)
+        self._saved = SavedState(local, problems)
+        self._switcher = Switcher(host, self._reporter)
+        fetcher = Fetcher(link, self._saved.store, self._reporter)
+        self._steps = Steps(
+            self._saved, self._switcher, fetcher, tester or try_model, self._reporter
+        )
         self._inbox: deque[Message] = deque(maxlen=MAX_WAITING_MESSAGES)
         self._mail = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -63,20 +65,20 @@ class Updater:
 
     def start(self) -> Plan:
         """The last good settings, from the store. An interrupted push resumes in `run`."""
-        self._ledger.open()
-        self._stage.running = self._ledger.good
-        self._note_keys(_read_keys(self._ledger.local)[1])
-        self._reporter.show(self._ledger.record)
-        return self._ledger.good
+        self._saved.open()
+        self._switcher.running = self._saved.good
+        self._note_keys(_read_keys(self._saved.local)[1])
+        self._reporter.show(self._saved.record)
+        return self._saved.good
 
     async def run(self) -> None:
         self._link.subscribe(self._topics.config_set, self._arrived)
         try:
-            while not self._ledger.opened:
+            while not self._saved.opened:
                 await asyncio.sleep(REOPEN_SECONDS)
                 async with self._turn:
                     await self._halt()
-                    self._ledger.open()
+                    self._saved.open()
             self._resume()
             while True:
                 await self._mail.wait()
@@ -87,17 +89,17 @@ class Updater:
         finally:
             self._closed = True
             await self._halt()
-            self._stage.close()
+            self._switcher.close()
 
     def close(self) -> None:
         """Note a clean stop."""
         self._closed = True
         if self._job:
             self._job.cancel()
-        self._ledger.close()
+        self._saved.close()
 
     def heartbeat(self, heartbeat: Heartbeat) -> None:
-        self._stage.heartbeat(heartbeat)
+        self._switcher.heartbeat(heartbeat)
         if self._job and self._job.done() and not self._turn.locked():
             # A model's new problem may be a stored file that has rotted, which the steps mend.
             troubled = {name for name in heartbeat.models if f"model {name}" in heartbeat.problems}
@@ -106,17 +108,17 @@ class Updater:
             self._troubled = troubled
 
     def worker_failed(self, reason: str, blame_model: bool) -> None:
-        self._stage.worker_failed(reason, blame_model)
+        self._switcher.worker_failed(reason, blame_model)
 
     async def reload(self, local: LocalConfig) -> None:
         """Run a new local file under the overlay. Raises EdgesightError, keeping the old."""
         if errors := _read_keys(local)[1]:
             raise InputError(f"updates.trusted_keys: {errors[0]}")
         async with self._turn, self._halted():
-            good, problem = await in_thread(self._ledger.last_good, local)
+            good, problem = await in_thread(self._saved.last_good, local)
             good = replace(good, reading=good.reading + 1)
-            await self._stage.switch(good)
-            self._ledger.adopt(local, good, problem)
+            await self._switcher.switch(good)
+            self._saved.adopt(local, good, problem)
         self._note_keys([])
         # A push that was refused for want of a key is delivered again.
         self._link.subscribe(self._topics.config_set, self._arrived)
@@ -125,12 +127,12 @@ class Updater:
         """Forget the overlay and its version, and run the local file. Raises Failure."""
         async with self._turn, self._halted():
             try:
-                await self._ledger.commit(machine.forget(self._ledger.record))
+                await self._saved.commit(machine.forget(self._saved.record))
             except OSError as error:
                 raise Failure(f"cannot reset: {one_line(error)}") from None
             log.info("reset: the local file runs alone")
-            await self._stage.settle(self._ledger.good)
-            self._reporter.show(self._ledger.record)
+            await self._switcher.settle(self._saved.good)
+            self._reporter.show(self._saved.record)
         self._link.subscribe(self._topics.config_set, self._arrived)
 
     def _arrived(self, message: Message) -> None:
@@ -139,7 +141,7 @@ class Updater:
 
     async def _consider(self, message: Message) -> None:
         def decide() -> tuple[Push | Refusal | None, list[str]]:
-            record, local = self._ledger.record, self._ledger.local
+            record, local = self._saved.record, self._saved.local
             keys, errors = _read_keys(local)
             return admit(message.payload, message.retained, record, local.settings, keys), errors
 
@@ -149,10 +151,10 @@ class Updater:
             self._reporter.refuse(decision)
         elif decision:
             async with self._halted():
-                before = self._ledger.record
-                await self._ledger.note(machine.accept(before, decision))
+                before = self._saved.record
+                await self._saved.note(machine.accept(before, decision))
                 self._reporter.show(machine.supersede(before, decision))
-                self._reporter.show(self._ledger.record)
+                self._reporter.show(self._saved.record)
 
     @contextlib.asynccontextmanager
     async def _halted(self) -> AsyncIterator[None]:

@@ -14,8 +14,8 @@ from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, InputError, one_line
 from agent.support.files import read_bounded
 from agent.support.logs import start_logging
-from agent.updates.machine import Setback
-from agent.updates.tester import Request, Verdict
+from agent.updates.machine import PushProblem
+from agent.updates.tester import TrialRequest, TrialResult
 
 #: The running worker gets most of the processor, and the test still ends on a busy board.
 NICENESS = 5
@@ -43,7 +43,7 @@ def _check_twin(twin: Path) -> None:
         raise InputError("edgetpu: expected the output of edgetpu_compiler, found a plain model")
 
 
-def _try(request: Request) -> None:
+def _try(request: TrialRequest) -> None:
     import numpy as np
 
     from agent.model.describe import describe
@@ -72,31 +72,31 @@ def _try(request: Request) -> None:
             model.run(grey)
             model.run(noise)
         except EdgesightError as error:
-            raise Setback(Code.BAD_OUTPUT, str(error)) from None
+            raise PushProblem(Code.BAD_OUTPUT, str(error)) from None
         if tune == request.inference.tune:
             try:
                 check_expectations(model, on_cpu.expect, read_picture)
             except WrongAnswer as error:
-                raise Setback(Code.WRONG_ANSWER, str(error)) from None
+                raise PushProblem(Code.WRONG_ANSWER, str(error)) from None
         del model
 
 
-def _verdict(request: Request) -> Verdict:
+def _verdict(request: TrialRequest) -> TrialResult:
     try:
         _try(request)
-    except Setback as setback:
-        return Verdict(setback.code, str(setback))
+    except PushProblem as setback:
+        return TrialResult(setback.code, str(setback))
     except MemoryError:
-        return Verdict(Code.OUT_OF_MEMORY, "the test ran out of memory")
+        return TrialResult(Code.OUT_OF_MEMORY, "the test ran out of memory")
     except Exception as error:
-        return Verdict(Code.BAD_MODEL, one_line(error, 1000))
-    return Verdict()
+        return TrialResult(Code.BAD_MODEL, one_line(error, 1000))
+    return TrialResult()
 
 
 def main() -> None:
     _stand_back()
     start_logging(timestamps=True)
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=TrialRequest)
     # Native code may print, and must not spoil the verdict.
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)

@@ -11,10 +11,10 @@ from collections import deque
 import pytest
 
 from agent.config.settings import OutboxSettings
-from agent.daemon import outbox as module
-from agent.daemon.outbox import FILE_NAME, MAX_IN_FLIGHT, Outbox
-from agent.daemon.outbox_queue import PAGE
-from agent.daemon.outbox_store import OutboxStore
+from agent.daemon.outbox import outbox as module
+from agent.daemon.outbox.outbox import FILE_NAME, MAX_IN_FLIGHT, Outbox
+from agent.daemon.outbox.queue import PAGE
+from agent.daemon.outbox.store import OutboxStore
 from agent.link.link import Outcome
 from agent.support.problems import Problems
 from tests.harness.waiting import PATIENCE, until

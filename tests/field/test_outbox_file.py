@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from agent.daemon.outbox import FILE_NAME
+from agent.daemon.outbox.outbox import FILE_NAME
 from tests.field.test_outbox import drain_with_live, hasty, leave_backlog, running  # noqa: F401
 from tests.harness.waiting import until
 

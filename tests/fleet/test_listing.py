@@ -6,9 +6,9 @@ import json
 from contextlib import redirect_stdout
 
 from agent.cli.rollout_view import Lines, LiveTable
-from agent.fleet.author import Author
-from agent.fleet.delivery import Delivery, Posted
+from agent.fleet.delivery import Delivery, SentPush
 from agent.fleet.devices import Device
+from agent.fleet.signer import Signer
 from tests.fleet.conftest import run
 
 UNRULY = "[red]x[/blue] \x1b]0;title\x07\x9b2J\r\n\u202e :smile:"
@@ -84,7 +84,7 @@ def test_junk_on_the_broker_breaks_nothing_and_stays_text(make_broker):
 
 def test_a_devices_words_stay_text_in_a_rollouts_views():
     device = Device("porch")
-    delivery = Delivery(device, push=Posted(Author(None).write(device, 1, {}, {})))
+    delivery = Delivery(device, push=SentPush(Signer(None).write(device, 1, {}, {})))
     delivery.push.end("rejected", "bad_model", UNRULY)
     for make_view in (Lines, LiveTable):
         with redirect_stdout(io.StringIO()) as screen:

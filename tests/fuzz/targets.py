@@ -13,7 +13,7 @@ from agent.model.describe import ModelFile, describe_file
 from agent.model.labels.files import parse_labels
 from agent.model.labels.matching import Background, fit_labels
 from agent.support.errors import InputError
-from agent.teach.surgery import cut_backbone
+from agent.teach.graph_edits import cut_backbone
 from agent.tflite.archive import read_archive
 from agent.tflite.metadata_reader import parse_metadata, read_metadata
 from agent.tflite.reader import read_graph

@@ -12,7 +12,7 @@ import pytest
 
 from agent.config.mqtt import MqttSettings
 from agent.config.settings import OutboxSettings
-from agent.daemon.outbox import Outbox
+from agent.daemon.outbox.outbox import Outbox
 from agent.doctor.broker import check_broker
 from agent.link import holds, sender
 from agent.link import link as link_module

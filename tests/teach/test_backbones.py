@@ -15,8 +15,8 @@ from agent.support.errors import InputError
 from agent.support.paths import cache_dir
 from agent.teach.backbone import open_backbone
 from agent.teach.examples import find_examples
-from agent.teach.head import Recipe
-from agent.teach.lesson import teach as give_lesson
+from agent.teach.head import TrainingOptions
+from agent.teach.training import teach as give_lesson
 from agent.tflite.builder import GraphBuilder
 from agent.tflite.graph import Quantization
 from tests.harness.models import save
@@ -60,7 +60,9 @@ def opened(model, *assignments):
 )
 def test_three_of_three_with_the_trainers_own_scores(zoo, tmp_path, backbone, features):
     cut, output = opened(zoo / "models" / backbone), tmp_path / "pets.tflite"
-    lesson = give_lesson(find_examples(zoo / "teach/train"), cut, Recipe(), output, read_reduced)
+    lesson = give_lesson(
+        find_examples(zoo / "teach/train"), cut, TrainingOptions(), output, read_reduced
+    )
     model, unseen = load(output), sorted(zoo.glob("teach/test/*/*"))
     assert cut.length == features
     assert (model.spec.labels, model.spec.warnings) == (("cat", "dog", "hotdog"), ())

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from agent.teach.evaluation import UNTESTED, assign_folds, cross_validate, warnings
-from agent.teach.head import EPSILON, Head, Recipe, class_weights, loss_and_gradient, train, unit
+from agent.teach.head import (
+    EPSILON,
+    Head,
+    TrainingOptions,
+    class_weights,
+    loss_and_gradient,
+    train,
+    unit,
+)
 from tests.tflite.running import noise
 
 
@@ -26,7 +34,7 @@ def clusters(sizes, spread=1.0, seed=0):
     ],
 )
 def test_the_rate_decays_with_steps_counted_from_one(decay, rates):
-    found = [Recipe(learning_rate=0.5, decay=decay).rate(step) for step in (1, 2, 11, 101)]
+    found = [TrainingOptions(learning_rate=0.5, decay=decay).rate(step) for step in (1, 2, 11, 101)]
     assert found == pytest.approx(rates)
     assert {type(rate) for rate in found} == {np.float32}
 
@@ -52,7 +60,7 @@ def test_epsilon_guards_logarithms_and_divisions():
     with np.errstate(divide="raise", invalid="raise"):
         loss, _ = loss_and_gradient(sure_and_wrong, one, np.array([1]), one[0], 0)
         blank = np.zeros((2, 4), np.float32)
-        scores = train(blank, np.array([0, 1]), 2, Recipe()).scores(blank)
+        scores = train(blank, np.array([0, 1]), 2, TrainingOptions()).scores(blank)
     assert np.float32(1e-7) == EPSILON
     assert loss == pytest.approx(-np.log(1e-7))
     assert scores.tolist() == [[0.5, 0.5]] * 2
@@ -60,7 +68,7 @@ def test_epsilon_guards_logarithms_and_divisions():
 
 @pytest.mark.parametrize("steps", [0, 200])
 def test_one_picture_of_each_class_is_enough(steps):
-    head = train(*clusters([1, 1, 1], 0.5), 3, Recipe(steps=steps))
+    head = train(*clusters([1, 1, 1], 0.5), 3, TrainingOptions(steps=steps))
     embeddings, classes = clusters([20, 20, 20], 0.5, seed=1)
     assert head.weights.dtype == head.bias.dtype == head.scores(embeddings).dtype == np.float32
     assert (head.scores(embeddings).argmax(axis=1) == classes).all()
@@ -73,7 +81,8 @@ def test_training_learns_what_class_means_cannot():
     embeddings[:, 0] += classes * 0.3
     embeddings[:, 2] += noise(200, seed=1) * 0.02
     accuracy = [
-        cross_validate(embeddings, classes, 2, Recipe(steps=steps)).accuracy for steps in (0, 200)
+        cross_validate(embeddings, classes, 2, TrainingOptions(steps=steps)).accuracy
+        for steps in (0, 200)
     ]
     assert accuracy[0] < 0.95 < accuracy[1]
 
@@ -81,17 +90,19 @@ def test_training_learns_what_class_means_cannot():
 def test_a_small_class_counts_as_much_as_a_large_one():
     assert class_weights(np.array([0, 0, 0, 1]), 2) == pytest.approx([2 / 3] * 3 + [2])
     embeddings = np.float32([[1, 0]] * 50 + [[0, 1]] * 50 + [[1, 0]] * 2 + [[0, 1]] * 2)
-    head = train(embeddings, np.repeat([0, 1], [100, 4]), 2, Recipe())
+    head = train(embeddings, np.repeat([0, 1], [100, 4]), 2, TrainingOptions())
     np.testing.assert_allclose(head.scores(embeddings), 0.5, atol=0.01)
 
 
 def test_l2_shrinks_the_weights():
-    sizes = [np.abs(train(*clusters([9, 9]), 2, Recipe(l2=l2)).weights).sum() for l2 in (0, 0.1)]
+    sizes = [
+        np.abs(train(*clusters([9, 9]), 2, TrainingOptions(l2=l2)).weights).sum() for l2 in (0, 0.1)
+    ]
     assert sizes[1] < sizes[0] / 2
 
 
 def test_runs_are_seeded():
-    data, recipe = clusters([200, 200]), Recipe(steps=5)
+    data, recipe = clusters([200, 200]), TrainingOptions(steps=5)
     first, again, other = (train(*data, 2, replace(recipe, seed=s)).weights for s in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
@@ -108,7 +119,7 @@ def test_no_fold_takes_all_of_a_class():
 def test_a_misfiled_picture_shows_in_the_confusion_matrix():
     embeddings, classes = clusters([12, 12], 0.7)
     classes[3] = 1
-    evaluation = cross_validate(embeddings, classes, 2, Recipe())
+    evaluation = cross_validate(embeddings, classes, 2, TrainingOptions())
     assert evaluation.wrong == [3]
     assert evaluation.accuracy == pytest.approx(23 / 24)
     assert evaluation.confusion(2).tolist() == [[11, 0], [1, 12]]
@@ -120,7 +131,7 @@ def test_a_misfiled_picture_shows_in_the_confusion_matrix():
 )
 def test_warnings(sizes, spread, expected):
     embeddings, classes = clusters(sizes, spread)
-    evaluation = cross_validate(embeddings, classes, 2, Recipe(steps=0))
+    evaluation = cross_validate(embeddings, classes, 2, TrainingOptions(steps=0))
     found = warnings(embeddings, evaluation, ["a", "b"], [])
     assert len(found) == len(expected)
     assert all(line.startswith(start) for line, start in zip(found, expected, strict=True))
@@ -129,7 +140,7 @@ def test_warnings(sizes, spread, expected):
 def test_one_picture_in_two_classes_is_named():
     embeddings, classes = clusters([12, 12])
     embeddings[20] = embeddings[2]
-    evaluation = cross_validate(unit(embeddings), classes, 2, Recipe(steps=0))
+    evaluation = cross_validate(unit(embeddings), classes, 2, TrainingOptions(steps=0))
     names = [f"{row}.jpg" for row in range(24)]
     assert warnings(embeddings, evaluation, ["a", "b"], names) == [
         "One picture is in two classes: 2.jpg and 20.jpg."

@@ -8,7 +8,7 @@ from agent.messages.payloads import CameraState, ModelRef, ModelState, Result
 from agent.messages.updates import Code
 from agent.messages.worker import Heartbeat, Observed, ProbationReport
 from agent.support.errors import Failure
-from agent.updates.machine import Setback
+from agent.updates.machine import PushProblem
 
 GOOD, FAILS_TEST, FAILS_LOAD, FAILS_PROBATION = b"good", b"test", b"load", b"probation"
 FRAME_SECONDS = 0.5
@@ -31,7 +31,7 @@ async def trial(name, model, settings):
         if _load(model) == FAILS_TEST:
             raise Failure("it fails its test")
     except Failure as error:
-        raise Setback(Code.BAD_MODEL, str(error)) from None
+        raise PushProblem(Code.BAD_MODEL, str(error)) from None
 
 
 class Worker:

@@ -9,8 +9,8 @@ from agent.messages.worker import Heartbeat, ProbationReport
 from agent.updates import machine
 from agent.updates.admission import admit
 from agent.updates.envelope import wrap
-from agent.updates.machine import Event, Push
-from agent.updates.probation import Probation
+from agent.updates.machine import Push, PushEvent
+from agent.updates.probation import ProbationCheck
 from agent.updates.signature import SecretKey, sign
 
 
@@ -18,7 +18,7 @@ def pushed(record, version, steps):
     push = Push(id=f"id{version}", version=version, envelope="", state=PushState.RECEIVED)
     record = machine.accept(record, push)
     for _ in range(steps):
-        record = machine.advance(record, Event.PASSED)
+        record = machine.advance(record, PushEvent.PASSED)
     return record
 
 
@@ -27,9 +27,11 @@ def device(**updates):
 
 
 def test_only_probation_leads_to_active_and_every_state_has_every_way_out():
-    assert set(machine.TRANSITIONS) == {(state, event) for state in UNDER_WAY for event in Event}
+    assert set(machine.TRANSITIONS) == {
+        (state, event) for state in UNDER_WAY for event in PushEvent
+    }
     ways_in = [way for way, state in machine.TRANSITIONS.items() if state is PushState.ACTIVE]
-    assert ways_in == [(PushState.PROBATION, Event.PASSED)]
+    assert ways_in == [(PushState.PROBATION, PushEvent.PASSED)]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_the_third_unclean_interruption_ends_a_risky_state(steps, end):
 def test_an_active_push_keeps_its_answer_after_many_failures():
     record = pushed(machine.EMPTY, 1, 4)
     for version in range(2, 30):
-        record = machine.advance(pushed(record, version, 0), Event.FAILED, "invalid", "why")
+        record = machine.advance(pushed(record, version, 0), PushEvent.FAILED, "invalid", "why")
     status = machine.status_of(record)
     assert len(status.earlier) == machine.MAX_EARLIER
     assert status.answer("id1", 1).state == "active"
@@ -84,7 +86,7 @@ def observe(probation, now, **reports):
 
 
 def test_probation_needs_its_time_and_inferences_before_and_after_on_each_model():
-    probation = Probation(["a", "b"], 60, Conditions(), now=0)
+    probation = ProbationCheck(["a", "b"], 60, Conditions(), now=0)
     assert not observe(probation, 100, a=ProbationReport(inferences=500), b=ProbationReport())
     assert probation.waiting_for == ["b"]
     assert not observe(
@@ -106,16 +108,16 @@ def test_probation_needs_its_time_and_inferences_before_and_after_on_each_model(
 
 @pytest.mark.parametrize("conditions", [Conditions(), Conditions(min_agreement=0.5)])
 def test_a_restart_for_a_camera_fails_nothing_but_cannot_dodge_conditions(conditions):
-    probation = Probation(["a"], 0, conditions, now=0)
+    probation = ProbationCheck(["a"], 0, conditions, now=0)
     seen = Comparison(frames=9, agreement=0, old_ms=1, new_ms=1)
     observe(probation, 1, a=ProbationReport(inferences=9, comparison=seen))
     probation.worker_failed("a camera is stuck", blame_model=False)
     assert observe(probation, 2, a=ProbationReport(inferences=1)) == (conditions == Conditions())
-    assert not probation.setback
+    assert not probation.problem
 
 
 def test_conditions_wait_for_enough_frames_but_not_for_ever():
-    probation = Probation(["a"], 0, Conditions(max_slowdown=1.5), now=0)
+    probation = ProbationCheck(["a"], 0, Conditions(max_slowdown=1.5), now=0)
     seen = Comparison(frames=2, agreement=0, old_ms=10, new_ms=15)
     passed = [
         observe(probation, now, a=ProbationReport(inferences=now, comparison=seen))
@@ -129,7 +131,7 @@ def test_conditions_wait_for_enough_frames_but_not_for_ever():
     [(10, 15, 1.5, True), (10, 15.1, 1.5, False), (0.1, 0.3, 1.5, True), (0.1, 0.1, 0.5, False)],
 )
 def test_a_slowdown_is_a_ratio_but_never_a_mere_cold_start(old_ms, new_ms, most, passes):
-    probation = Probation(["a"], 0, Conditions(max_slowdown=most), now=0)
+    probation = ProbationCheck(["a"], 0, Conditions(max_slowdown=most), now=0)
     seen = Comparison(frames=9, agreement=1, old_ms=old_ms, new_ms=new_ms)
     observe(probation, 1, a=ProbationReport(inferences=1, comparison=seen))
     assert observe(probation, 2, a=ProbationReport(inferences=2, comparison=seen)) == passes

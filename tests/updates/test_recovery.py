@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from agent.config.loading import load_config
-from agent.daemon import control, outbox
+from agent.daemon import control
+from agent.daemon.outbox import outbox
 from agent.daemon.supervisor import Supervisor
 from agent.messages.updates import PushState
 from agent.support import download as downloads

@@ -9,7 +9,7 @@ import msgspec
 
 from agent import __version__
 from agent.config.web import HomeAssistantSettings
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.daemon.homeassistant.entities import (
     CameraEntities,
     Component,
@@ -68,12 +68,12 @@ class _Budget:
         return self._left >= 0
 
 
-def _own_settings(device: Device) -> HomeAssistantSettings:
+def _own_settings(device: RunningDevice) -> HomeAssistantSettings:
     chosen = device.settings.homeassistant
     return chosen if isinstance(chosen, HomeAssistantSettings) else HomeAssistantSettings()
 
 
-def plan(device: Device, before: Announced) -> Announced:
+def plan(device: RunningDevice, before: Announced) -> Announced:
     settings, wanted = device.settings, _own_settings(device).labels
     cameras = {
         name: CameraEntities(device.topics, name, camera)
@@ -109,7 +109,7 @@ def _removals(before: Announced, kept: Components) -> dict[str, str]:
     return dict(reversed(newest_first))
 
 
-def discovery_payload(device: Device, announced: Announced) -> bytes:
+def discovery_payload(device: RunningDevice, announced: Announced) -> bytes:
     name = device.topics.device
     removals = {key: {"platform": platform} for key, platform in announced.removed.items()}
     return encode(
@@ -160,7 +160,7 @@ def _problem(announced: Announced, outcome: Outcome, topic: str, size: int) -> s
     return None
 
 
-async def run_discovery(device: Device, link: Link) -> None:
+async def run_discovery(device: RunningDevice, link: Link) -> None:
     """Announce the device until cancelled."""
     prefix = _own_settings(device).prefix
     topic = discovery_topic(prefix, device.topics.device)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.messages.payloads import State, Summary
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -102,7 +102,7 @@ class _Snapshot(Collector):
             yield family
 
 
-def render_metrics(device: Device, event_counts: Mapping[tuple[str, str], int]) -> bytes:
+def render_metrics(device: RunningDevice, event_counts: Mapping[tuple[str, str], int]) -> bytes:
     samples = list(_of_state(device.state()))
     for camera, summary in device.summaries.items():
         samples += _of_summary(camera, summary)

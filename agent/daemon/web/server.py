@@ -5,7 +5,7 @@ import logging
 import os
 
 from agent.config.web import WebSettings
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.daemon.web.access import read_token, refusal
 from agent.daemon.web.http import HttpServer, Request, Response
 from agent.daemon.web.site import Site
@@ -38,7 +38,7 @@ async def _start(settings: WebSettings, site: Site) -> HttpServer:
     return server
 
 
-async def run_web(device: Device) -> None:
+async def run_web(device: RunningDevice) -> None:
     """Serve until cancelled."""
     chosen = device.settings.web
     settings = chosen if isinstance(chosen, WebSettings) else WebSettings()

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import get_args
 
-from agent.daemon.device import Device
+from agent.daemon.device import RunningDevice
 from agent.daemon.web.http import Request, Response, plain
 from agent.messages.payloads import Event, encode
 from agent.messages.worker import Observed, View
@@ -42,7 +42,7 @@ class _Feed:
 
 
 class Site:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: RunningDevice) -> None:
         self._device = device
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
         self._event_counts: Counter[tuple[str, str]] = Counter()

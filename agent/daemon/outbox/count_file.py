@@ -17,7 +17,7 @@ class Count(NamedTuple):
     last_id: int = 0
 
 
-class Tally:
+class CountFile:
     """It only ever improves a count, so a fault in keeping it is no fault of the outbox."""
 
     def __init__(self, state_dir: Path) -> None:

@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from agent.fleet.author import in_step, read_unverified
 from agent.fleet.broker import Broker, Unreachable, not_kept
 from agent.fleet.chunks import upload
-from agent.fleet.delivery import Delivery, Posted, Step
+from agent.fleet.delivery import Delivery, SentPush, Step
 from agent.fleet.devices import (
     CONFIG_ACTIVE,
     CONFIG_PREVIOUS,
@@ -19,6 +18,7 @@ from agent.fleet.devices import (
     Device,
     Watch,
 )
+from agent.fleet.signer import in_step, read_unverified
 from agent.messages.updates import Code
 from agent.support.backoff import Backoff
 
@@ -31,7 +31,7 @@ POLL_SECONDS = 0.25
 POLLS_A_SECOND = 100
 
 
-class Audience(Protocol):
+class RolloutView(Protocol):
     def changed(self, delivery: Delivery) -> None: ...
 
     def uploading(self, done: int, total: int) -> None: ...
@@ -39,19 +39,19 @@ class Audience(Protocol):
     def note(self, text: str) -> None: ...
 
 
-class Courier:
+class PushSender:
     def __init__(
         self,
         broker: Broker,
         deliveries: Collection[Delivery],
         files: Mapping[str, bytes],
-        audience: Audience,
+        view: RolloutView,
     ) -> None:
         self.failed: set[Delivery] = set()
         self._broker = broker
         self._deliveries = {delivery.device.name: delivery for delivery in deliveries}
         self._files = files
-        self._audience = audience
+        self._view = view
         self._watch = Watch(broker, self._heard)
         self._open: set[Delivery] = set()
         self._awaited: set[Delivery] = set()
@@ -93,36 +93,38 @@ class Courier:
             self._open.remove(delivery)
             self._awaited.discard(delivery)
             self._just_ended.append(delivery)
-        self._audience.changed(delivery)
+        self._view.changed(delivery)
         self._news.set()
 
     async def upload_once(self) -> None:
         if self._files and not self._uploaded:
             self._uploaded = True
-            sent = await upload(self._broker, self._files, self._audience.uploading)
+            sent = await upload(self._broker, self._files, self._view.uploading)
             total = sum(map(len, self._files.values()))
             rest = f"; the broker had the other {total - sent:,}" if sent < total else ""
-            self._audience.note(
+            self._view.note(
                 f"uploaded {sent:,} bytes{rest}" if sent else "the broker has the files already"
             )
             self._next_repair = time.monotonic() + REFRESH_SECONDS
 
-    async def post(self, letters: Mapping[Delivery, Posted]) -> None:
-        """Put each delivery's letter on `config/set`, unless its version is taken already."""
-        letters = {delivery: posted for delivery, posted in letters.items() if not posted.ended}
-        before = {delivery: delivery.device.desired for delivery in letters}
+    async def post(self, messages: Mapping[Delivery, SentPush]) -> None:
+        """Put each delivery's message on `config/set`, unless its version is taken already."""
+        messages = {delivery: sent for delivery, sent in messages.items() if not sent.ended}
+        before = {delivery: delivery.device.desired for delivery in messages}
         interruptions = self._broker.interruptions
-        await self.set_desired({d: posted.letter.payload for d, posted in letters.items()})
-        for delivery in letters:
+        await self.set_desired({d: sent.message.payload for d, sent in messages.items()})
+        for delivery in messages:
             self.update(delivery)
-        await self._broker.settle(lambda: all(posted.echoed for posted in letters.values()))
-        if unseen := [d for d, posted in letters.items() if not (posted.echoed or posted.standing)]:
+        await self._broker.settle(lambda: all(sent.echoed for sent in messages.values()))
+        if unseen := [d for d, sent in messages.items() if not (sent.echoed or sent.standing)]:
             await self._watch.follow([delivery.device for delivery in unseen], CONFIG_SET)
         for delivery in unseen:
-            dropped = delivery.device.desired == before[delivery] and not letters[delivery].standing
+            dropped = (
+                delivery.device.desired == before[delivery] and not messages[delivery].standing
+            )
             if dropped and interruptions == self._broker.interruptions:
                 topic = self._broker.topics(delivery.device.name).config_set
-                letters[delivery].end(Step.FAILED, "broker", str(not_kept(topic)))
+                messages[delivery].end(Step.FAILED, "broker", str(not_kept(topic)))
                 self.update(delivery)
 
     async def set_desired(self, payloads: Mapping[Delivery, bytes]) -> None:
@@ -145,7 +147,7 @@ class Courier:
         if self._broker.link.connected or not self._awaited:
             await self._recover()
             await self._watch.refresh(
-                d.device for d in self._deliveries.values() if d.open or not d.posted
+                d.device for d in self._deliveries.values() if d.open or not d.sent
             )
             await self._tidy()
 
@@ -176,19 +178,19 @@ class Courier:
 
     async def _repair(self) -> None:
         if self._uploaded and (sent := await upload(self._broker, self._files, lambda *_: None)):
-            self._audience.note(f"uploaded {sent:,} bytes that the broker had lost or damaged")
+            self._view.note(f"uploaded {sent:,} bytes that the broker had lost or damaged")
 
     async def _recover(self) -> None:
         """A broker that restarts may come back with nothing, or with what it saved long ago."""
         while (interruptions := self._broker.interruptions) != self._interruptions:
             await self._repair()
-            waiting = [delivery for delivery in self._open if delivery.posted]
+            waiting = [delivery for delivery in self._open if delivery.sent]
             for delivery in waiting:
-                assert delivery.posted
-                delivery.device.desired, delivery.posted.echoed = b"", False
+                assert delivery.sent
+                delivery.device.desired, delivery.sent.echoed = b"", False
             await self._watch.follow([d.device for d in waiting], CONFIG_SET, CONFIG_STATUS)
             await self.set_desired(
-                {d: d.posted.letter.payload for d in waiting if d.posted and d.open and _lost(d)}
+                {d: d.sent.message.payload for d in waiting if d.sent and d.open and _lost(d)}
             )
             self._interruptions = interruptions
 
@@ -196,36 +198,36 @@ class Courier:
         """Leave on `config/set` what the device took, since a reset device starts from there."""
         while ended := self._just_ended[:]:
             await self._watch.refresh(delivery.device for delivery in ended)
-            await self._await_in_step([d.device for d in ended if d.posted and not d.posted.active])
+            await self._await_in_step([d.device for d in ended if d.sent and not d.sent.active])
             corrections = {}
             for delivery in ended:
-                device, posted = delivery.device, delivery.posted
-                if posted is None or delivery.open:
+                device, sent = delivery.device, delivery.sent
+                if sent is None or delivery.open:
                     continue
-                if not posted.active and device.desired == posted.letter.payload:
+                if not sent.active and device.desired == sent.message.payload:
                     corrections[delivery] = delivery.rightful_envelope()
-                elif posted.active and _overwritten_by_older(device, posted):
-                    corrections[delivery] = posted.letter.payload
+                elif sent.active and _overwritten_by_older(device, sent):
+                    corrections[delivery] = sent.message.payload
             await self.set_desired(corrections)
             del self._just_ended[: len(ended)]
 
 
 def _lacks_chunks(delivery: Delivery) -> bool:
-    standing = delivery.posted.standing if delivery.posted else None
+    standing = delivery.sent.standing if delivery.sent else None
     return standing is not None and standing.code in (Code.MISSING_CHUNK, Code.HASH_MISMATCH)
 
 
 def _lost(delivery: Delivery) -> bool:
     """Whether `config/set` holds neither this push nor one that is as new."""
-    assert delivery.posted
+    assert delivery.sent
     held = read_unverified(delivery.device.desired)
-    return held is None or held.version < delivery.posted.letter.version
+    return held is None or held.version < delivery.sent.message.version
 
 
-def _overwritten_by_older(device: Device, posted: Posted) -> bool:
+def _overwritten_by_older(device: Device, sent: SentPush) -> bool:
     """As when another operator lost the race for this version."""
-    if device.desired == posted.letter.payload or not posted.echoed:
+    if device.desired == sent.message.payload or not sent.echoed:
         return False
     held = read_unverified(device.desired)
-    in_force = device.status is not None and device.status.active_id == posted.letter.id
-    return in_force and not device.busy and (held is None or held.version <= posted.letter.version)
+    in_force = device.status is not None and device.status.active_id == sent.message.id
+    return in_force and not device.busy and (held is None or held.version <= sent.message.version)

@@ -18,7 +18,7 @@ from agent.updates.store import Store
 log = logging.getLogger(__name__)
 
 
-class Ledger:
+class SavedState:
     def __init__(self, local: LocalConfig, problems: Problems) -> None:
         self.local = local
         self.store = Store(local.settings.state_path.absolute())

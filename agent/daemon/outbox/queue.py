@@ -16,7 +16,7 @@ PAGE = 512
 
 
 @dataclass(slots=True)
-class Entry:
+class QueuedMessage:
     id: int
     topic: str
     payload: bytes
@@ -37,11 +37,11 @@ class OutboxQueue:
         self.size = 0
         self.dropped = 0
         self.held = 0
-        self.ready: deque[Entry] = deque()
-        self.flying: dict[int, Entry] = {}
+        self.ready: deque[QueuedMessage] = deque()
+        self.flying: dict[int, QueuedMessage] = {}
         #: Sent in vain. They return to `ready` together, once nothing else is flying.
-        self.lost: list[Entry] = []
-        self.unsaved: OrderedDict[int, Entry] = OrderedDict()
+        self.lost: list[QueuedMessage] = []
+        self.unsaved: OrderedDict[int, QueuedMessage] = OrderedDict()
         #: Ids on disk whose messages have been delivered or dropped.
         self.stale: list[int] = []
         self.loaded_through = 0
@@ -59,7 +59,7 @@ class OutboxQueue:
 
     def add(self, topic: str, payload: bytes, late: bool) -> None:
         self._last_id += 1
-        entry = Entry(self._last_id, topic, payload, time.monotonic(), late)
+        entry = QueuedMessage(self._last_id, topic, payload, time.monotonic(), late)
         if not self.behind and len(self.ready) < PAGE:
             self.ready.append(entry)
             self.loaded_through = entry.id
@@ -67,12 +67,12 @@ class OutboxQueue:
         self.depth += 1
         self.size += entry.size
 
-    def take(self) -> Entry:
+    def take(self) -> QueuedMessage:
         entry = self.ready.popleft()
         self.flying[entry.id] = entry
         return entry
 
-    def land(self, entry: Entry, *, lost: bool, held: bool = False) -> None:
+    def land(self, entry: QueuedMessage, *, lost: bool, held: bool = False) -> None:
         """A flying message has its outcome."""
         del self.flying[entry.id]
         if lost:
@@ -118,7 +118,7 @@ class OutboxQueue:
 
     def load_saved(self, rows: Iterable[tuple[int, str, bytes]]) -> None:
         """Take the next page from disk; an empty one means that the disk has no more."""
-        entries = [Entry(*row, since=-math.inf, late=True) for row in rows]
+        entries = [QueuedMessage(*row, since=-math.inf, late=True) for row in rows]
         self.loaded_through = entries[-1].id if entries else self.saved_through
         stale = set(self.stale)
         for entry in entries:
@@ -139,7 +139,7 @@ class OutboxQueue:
             self.loaded_through = entries[-1].id
         return len(entries)
 
-    def mark_saved(self, entries: Iterable[Entry]) -> None:
+    def mark_saved(self, entries: Iterable[QueuedMessage]) -> None:
         for entry in entries:
             self.saved_through = entry.id
             if self.unsaved.pop(entry.id, None) is None:
@@ -172,7 +172,7 @@ class OutboxQueue:
         self.dropped += gone
         return gone
 
-    def _remove(self, entry: Entry) -> None:
+    def _remove(self, entry: QueuedMessage) -> None:
         self.depth -= 1
         self.size -= entry.size
         if self.unsaved.pop(entry.id, None) is None:

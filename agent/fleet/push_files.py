@@ -7,12 +7,12 @@ from typing import Any
 from agent.config.model import MAX_MODEL_BYTES, BareName, ModelSettings
 from agent.config.overlay import MODEL_FILE, is_built_in
 from agent.config.typed import to_typed
-from agent.fleet.author import Content
+from agent.fleet.signer import Content
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.support.paths import cache_dir
 
-MAX_SHIPMENT_BYTES = 2**30
+MAX_PUSH_BYTES = 2**30
 
 
 def anchor_paths(content: Content, folder: Path) -> None:
@@ -62,7 +62,7 @@ def _side_file_name(path: Path) -> str:
     return path.name if usable else "labels.txt"
 
 
-class Shipment:
+class PushFiles:
     def __init__(self) -> None:
         #: The content of every file read, by hash.
         self.files: dict[str, bytes] = {}
@@ -111,5 +111,5 @@ class Shipment:
         content = self.files.setdefault(sha256, content)
         if not file.get("url"):
             self.for_broker[sha256] = content
-        if sum(map(len, self.files.values())) > MAX_SHIPMENT_BYTES:
-            raise InputError(f"expected at most {MAX_SHIPMENT_BYTES:,} bytes in a push, found more")
+        if sum(map(len, self.files.values())) > MAX_PUSH_BYTES:
+            raise InputError(f"expected at most {MAX_PUSH_BYTES:,} bytes in a push, found more")

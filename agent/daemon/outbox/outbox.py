@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.config.settings import OutboxSettings
-from agent.daemon.outbox_queue import PAGE, Entry, OutboxQueue
-from agent.daemon.outbox_tally import Tally
+from agent.daemon.outbox.count_file import CountFile
+from agent.daemon.outbox.queue import PAGE, OutboxQueue, QueuedMessage
 from agent.link.link import Link, Outcome
 from agent.messages.payloads import mark_delayed
 from agent.support.errors import Failure
 from agent.support.problems import Problems
 
 if TYPE_CHECKING:
-    from agent.daemon.outbox_store import OutboxStore
+    from agent.daemon.outbox.store import OutboxStore
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Outbox:
     ) -> None:
         self.settings = settings
         self._path = state_dir / FILE_NAME
-        self._tally = Tally(state_dir)
+        self._count_file = CountFile(state_dir)
         self._link = link
         self._problems = problems
         self._queue = OutboxQueue()
@@ -135,7 +135,7 @@ class Outbox:
         if len(queue.ready) < PAGE // 2 and queue.behind:
             self._wake.set()
 
-    def _settle(self, entry: Entry, outcome: Outcome) -> None:
+    def _settle(self, entry: QueuedMessage, outcome: Outcome) -> None:
         self._queue.land(entry, lost=outcome is Outcome.LOST, held=outcome is Outcome.HELD)
         if outcome is Outcome.LOST:
             return
@@ -167,7 +167,7 @@ class Outbox:
     @functools.cached_property
     def _store(self) -> "OutboxStore":
         # A device whose broker always answers never loads SQLite.
-        from agent.daemon.outbox_store import OutboxStore
+        from agent.daemon.outbox.store import OutboxStore
 
         return OutboxStore(self._path)
 
@@ -230,7 +230,7 @@ class Outbox:
             self._disk_failed(error)
 
     def _count_lost_file(self) -> int:
-        gone, dropped, _ = self._tally.read()
+        gone, dropped, _ = self._count_file.read()
         self._queue.dropped += gone + dropped
         return gone
 
@@ -294,7 +294,7 @@ class Outbox:
                 await asyncio.to_thread(self._store.shrink)
 
     def _disk_failed(self, error: Exception) -> None:
-        from agent.daemon.outbox_store import Unreadable
+        from agent.daemon.outbox.store import Unreadable
 
         if isinstance(error, Unreadable):
             self._set_aside(error)

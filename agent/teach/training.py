@@ -12,14 +12,14 @@ from agent.support.files import write_atomically
 from agent.teach.backbone import Backbone, Reader
 from agent.teach.evaluation import Evaluation, cross_validate, warnings
 from agent.teach.examples import Example, Examples, Skipped
-from agent.teach.head import Floats, Head, Recipe, train
+from agent.teach.head import Floats, Head, TrainingOptions, train
 from agent.teach.sheet import MAX_SHEET_PICTURES, TILE_SIZE, Mistake, contact_sheet
 
 MAX_EMBEDDINGS_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TaughtModel:
     """What was taught, and how well it went."""
 
     model: Path
@@ -46,11 +46,11 @@ def check_destination(output: Path, backbone: Path) -> None:
 def teach(
     examples: Examples,
     backbone: Backbone,
-    recipe: Recipe,
+    recipe: TrainingOptions,
     output: Path,
     read: Reader,
     advance: Callable[[], None] = lambda: None,
-) -> Lesson:
+) -> TaughtModel:
     """Writes the model, and beside it a contact sheet of its mistakes if it made any."""
     pictures, embeddings, unreadable = _embed(examples, backbone, read, advance)
     labels = examples.labels
@@ -78,7 +78,7 @@ def teach(
     else:
         sheet.unlink(missing_ok=True)  # an earlier round's would mislead
     names = [str(picture.path) for picture in pictures]
-    return Lesson(
+    return TaughtModel(
         output,
         labels,
         pictures,

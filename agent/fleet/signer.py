@@ -19,7 +19,7 @@ Content = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Letter:
+class PushMessage:
     """One document in its envelope."""
 
     id: str
@@ -38,22 +38,24 @@ def id_of(payload: bytes) -> str | None:
         return None
 
 
-def read_unverified(payload: bytes) -> Letter | None:
+def read_unverified(payload: bytes) -> PushMessage | None:
     try:
         envelope = open_envelope(payload)
-        return Letter(envelope.id, parse_overlay(envelope.document), payload) if payload else None
+        return (
+            PushMessage(envelope.id, parse_overlay(envelope.document), payload) if payload else None
+        )
     except InputError:
         return None
 
 
-def waiting_push(device: Device) -> Letter | None:
+def waiting_push(device: Device) -> PushMessage | None:
     """The push on `config/set`, unverified, if the device has yet to finish with it."""
     status = device.status
     if not device.desired or device.desired == device.active:
         return None
-    letter = read_unverified(device.desired)
-    answer = status.answer(letter.id, letter.version) if letter and status else None
-    return None if answer and answer.ended else letter
+    message = read_unverified(device.desired)
+    answer = status.answer(message.id, message.version) if message and status else None
+    return None if answer and answer.ended else message
 
 
 def in_step(device: Device) -> bool:
@@ -61,7 +63,7 @@ def in_step(device: Device) -> bool:
     return device.status is None or device.status.active_id == id_of(device.active)
 
 
-class Author:
+class Signer:
     """Without a key it signs nothing, and so needs to verify nothing."""
 
     def __init__(self, key: SecretKey | None, also_trusted: Iterable[PublicKey] = ()) -> None:
@@ -100,7 +102,7 @@ class Author:
         return overlay
 
     def signed(self, payload: bytes) -> bool:
-        """Whether an envelope bears this author's signature; without a key, whether it has none."""
+        """Whether an envelope bears this signer's signature; without a key, whether it has none."""
         try:
             envelope = open_envelope(payload)
             if self._key is None:
@@ -124,7 +126,7 @@ class Author:
             )
         return max(*known, above, 0) + 1
 
-    def write(self, device: Device, version: int, content: Content, header: Content) -> Letter:
+    def write(self, device: Device, version: int, content: Content, header: Content) -> PushMessage:
         """Raises InputError for a document that no device would take."""
         data = {
             "version": version,
@@ -137,4 +139,4 @@ class Author:
         overlay = read_overlay(data)
         document = json.dumps(data, separators=(",", ":"))
         signature = sign(document.encode(), self._key) if self._key else None
-        return Letter(push_id(document), overlay, wrap(document, signature))
+        return PushMessage(push_id(document), overlay, wrap(document, signature))

@@ -21,7 +21,7 @@ MAX_LABELS_SHOWN = 3
 ReadPicture = Callable[[Path], Any]
 
 
-def check_at_desk(
+def check_locally(
     name: str, model: ModelSettings, files: Mapping[str, bytes], read_picture: ReadPicture
 ) -> list[str]:
     """Returns notes about the model, and raises what a device would reject it for."""

@@ -8,22 +8,22 @@ from agent.config.overlay import Conditions
 from agent.messages.updates import Code
 from agent.messages.worker import Heartbeat, Plan
 from agent.support.errors import Failure
-from agent.updates.machine import Setback
-from agent.updates.probation import Probation
+from agent.updates.machine import PushProblem
+from agent.updates.probation import ProbationCheck
 from agent.updates.report import Reporter
 
 #: A worker that cannot start must not hold up the push that would mend it.
 MAX_RETURN_SECONDS = 10.0
 
 
-class Host(Protocol):
+class PlanRunner(Protocol):
     async def apply(self, plan: Plan, strict: bool) -> None:
         """Return once the worker has switched. With `strict`, raise Failure and keep the old."""
 
 
-class Stage:
-    def __init__(self, host: Host, reporter: Reporter) -> None:
-        self.probation: Probation | None = None
+class Switcher:
+    def __init__(self, host: PlanRunner, reporter: Reporter) -> None:
+        self.probation: ProbationCheck | None = None
         self._host = host
         self._reporter = reporter
         #: None after a switch that was cancelled half-way.
@@ -49,32 +49,32 @@ class Stage:
             self._returning = asyncio.create_task(self._host.apply(good, strict=False))
             await asyncio.wait([self._returning], timeout=MAX_RETURN_SECONDS)
 
-    async def begin_probation(self, candidate: Plan, conditions: Conditions) -> Probation:
-        """Switch to a push, unless that is done. Raises Setback."""
+    async def begin_probation(self, candidate: Plan, conditions: Conditions) -> ProbationCheck:
+        """Switch to a push, unless that is done. Raises PushProblem."""
         if self.probation is None:
             try:
                 await self.switch(candidate)
             except Failure as error:
                 code = Code.BAD_MODEL if candidate.on_probation else Code.INVALID
-                raise Setback(code, str(error)) from None
+                raise PushProblem(code, str(error)) from None
             seconds = candidate.settings.updates.probation
-            self.probation = Probation(
+            self.probation = ProbationCheck(
                 candidate.on_probation, seconds, conditions, time.monotonic()
             )
         return self.probation
 
-    async def watch(self, probation: Probation) -> None:
-        """Wait until it has passed or must begin again. Raises Setback."""
-        while not (probation.setback or probation.passed or probation.comparison_lost):
+    async def watch(self, probation: ProbationCheck) -> None:
+        """Wait until it has passed or must begin again. Raises PushProblem."""
+        while not (probation.problem or probation.passed or probation.comparison_lost):
             if probation.waiting_for:
                 reason = f"waiting for a camera to give {', '.join(probation.waiting_for)} frames"
-                self._reporter.waiting(Setback(Code.NO_FRAMES, reason))
+                self._reporter.waiting(PushProblem(Code.NO_FRAMES, reason))
             else:
                 self._reporter.progress(probation.progress, probation.comparison)
             self._news.clear()
             await self._news.wait()
-        if probation.setback:
-            raise probation.setback
+        if probation.problem:
+            raise probation.problem
 
     def heartbeat(self, heartbeat: Heartbeat) -> None:
         running = self.running

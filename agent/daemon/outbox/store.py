@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.daemon.outbox_tally import Count, Tally
+from agent.daemon.outbox.count_file import Count, CountFile
 from agent.support.errors import Failure, one_line
 from agent.support.files import sync_folder
 
@@ -63,7 +63,7 @@ class OutboxStore:
         #: How many messages `totals` found missing.
         self.lost = 0
         self._path = path
-        self._tally = Tally(path.parent)
+        self._count_file = CountFile(path.parent)
         self._noted: Count | None = None
         self._connection: sqlite3.Connection | None = None
         self._as_left = self._on_disk()
@@ -75,7 +75,7 @@ class OutboxStore:
 
     def totals(self) -> Totals:
         """What an earlier run left. Messages that the file has lost since count as dropped."""
-        noted = self._tally.read()
+        noted = self._count_file.read()
         with self._database() as database:
             stated = _totals(database)
             depth, size = _checked(database, stated)
@@ -139,19 +139,19 @@ class OutboxStore:
                 self._connection.close()
             self._connection = None
             if self._noted and not Path(f"{self._path}-wal").exists():
-                # An older release may now empty the file, and leave the tally as it is.
-                self._tally.write(self._noted._replace(last_id=0), sync=True)
+                # An older release may now empty the file, and leave the count as it is.
+                self._count_file.write(self._noted._replace(last_id=0), sync=True)
 
     @contextlib.contextmanager
     def _changing(self, database: sqlite3.Connection) -> Iterator[None]:
-        """A transaction. Wherever it is cut short, the tally names no message that has left."""
+        """A transaction. Wherever it is cut short, the count names no message that has left."""
         with database:
             yield
             totals = _totals(database)
             count = Count(totals.depth, totals.dropped, totals.last_id)
-            if count.last_id < (self._noted or self._tally.read()).last_id:
-                self._tally.write(count, sync=True)
-        self._tally.write(count)
+            if count.last_id < (self._noted or self._count_file.read()).last_id:
+                self._count_file.write(count, sync=True)
+        self._count_file.write(count)
         self._noted = count
 
     def _on_disk(self) -> dict[int, int]:

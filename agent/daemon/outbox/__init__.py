@@ -1,0 +1,1 @@
+"""Keeps results and events until the broker has acknowledged them."""
