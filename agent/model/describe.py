@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from agent.config.model import MAX_MODEL_BYTES, ModelSettings
 from agent.model.bundle import Bundle
 from agent.model.decoders.calibration import ScoreCalibration
+from agent.model.evidence import Evidence, Reading
+from agent.model.families.registry import recognise
 from agent.model.labels.matching import indices_of, is_background
 from agent.model.labels.sources import find_labels, settle_labels
 from agent.model.preprocess.feeding import given, settle_feeding
-from agent.model.recognisers.evidence import Evidence, Reading
-from agent.model.recognisers.registry import recognise
 from agent.model.spec import ModelSpec, Origin, Value
-from agent.model.tasks import Task
 from agent.model.tensors import read_input, read_outputs, refuse_unusable
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -26,9 +25,6 @@ from agent.tflite.graph import Graph
 from agent.tflite.metadata import Metadata
 from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
-
-_THRESHOLDS = {"detection": 0.5}
-_TOP_K = {"classification": 3}
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,7 @@ def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
     plain = spec.unfiltered or spec
     only = indices_of(settings.classes, plain.labels, "classes") if settings.classes else None
     ignored = indices_of(settings.ignore, plain.labels, "ignore") | plain.ignored
-    if plain.task == "segmentation" and only is None and all(map(is_background, plain.labels[:1])):
+    if plain.task.behaviour.by_pixel and only is None and all(map(is_background, plain.labels[:1])):
         ignored |= {0}
     return dataclasses.replace(
         plain,
@@ -101,12 +97,13 @@ def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
 
 
 def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) -> ModelSpec:
-    settings, task = evidence.settings, Task(reading.task)
+    settings, task = evidence.settings, reading.task
     feeding = settle_feeding(evidence, reading)
     names = settle_labels(evidence, reading)
     activation: Value[str] = given(settings.activation) or reading.activation
+    # A pixel's class is the same under any activation, so that guess does no harm.
     for key, value in (("decoder", reading.decoder), ("activation", activation)):
-        if value.origin is Origin.GUESS and (key, task) != ("activation", "segmentation"):
+        if value.origin is Origin.GUESS and not (key == "activation" and task.behaviour.by_pixel):
             evidence.warnings.append(f"assumed `{key}: {value.value}` ({value.reason})")
     if batch > 1:
         evidence.warnings.append(
@@ -133,7 +130,7 @@ def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) 
         names=names,
         activation=activation,
         threshold=_threshold(evidence, reading),
-        top_k=Value(_TOP_K.get(task), Origin.DEFAULT, f"for {task}"),
+        top_k=Value(task.behaviour.top_k, Origin.DEFAULT, f"for {task}"),
         iou=reading.iou or Value(None, Origin.DEFAULT, "no suppression is needed"),
         only=None,
         ignored=reading.hidden,
@@ -145,7 +142,7 @@ def _threshold(evidence: Evidence, reading: Reading) -> Value[float]:
     for output in evidence.metadata.outputs:
         if output.threshold is not None and 0 <= output.threshold <= 1:
             return Value(round(output.threshold, 6), Origin.METADATA, "ScoreThresholdingOptions")
-    usual = reading.threshold or _THRESHOLDS.get(reading.task, 0.0)
+    usual = reading.threshold or reading.task.behaviour.threshold
     return Value(usual, Origin.DEFAULT, f"for {reading.task}")
 
 

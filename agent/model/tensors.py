@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.config.model import MAX_INPUT_SIDE, PreprocessSettings
+from agent.model.evidence import refuse
 from agent.model.probe import probe
-from agent.model.recognisers.evidence import refuse
 from agent.model.spec import Origin, Picture, Shape, TensorSpec, Value
 from agent.support.errors import InputError, one_line
 from agent.tflite.graph import DETECTION_OPERATOR, EDGETPU_OPERATOR, Graph, Tensor

@@ -1,1 +1,1 @@
-"""Output tensors to findings, one decoder per model family."""
+"""What the decoders of all families share."""

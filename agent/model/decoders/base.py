@@ -1,7 +1,7 @@
 """The steps that all decoders share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,13 @@ from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import ModelSpec
 from agent.support.errors import Failure
 
+if TYPE_CHECKING:
+    from agent.model.decoders.calibration import ScoreCalibration
+
 Array = NDArray[Any]
 Size = tuple[int, int]
 SCORE_DIGITS = 4
+_LARGEST_EXPONENT = 20.0
 
 
 class Decoder:
@@ -23,7 +27,8 @@ class Decoder:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self.details = {name: detail.value for name, detail in spec.details.items()}
+        stated = spec.details.get("calibration")
+        self.calibration: ScoreCalibration | None = stated.value if stated else None
         # A score is compared as it is reported, that is, rounded.
         self.threshold = spec.threshold.value - 0.5 * 10**-SCORE_DIGITS
         self.top_k = spec.top_k.value
@@ -43,7 +48,11 @@ class Decoder:
     def _first(self, outputs: Sequence[Array]) -> Sequence[Array]:
         return [output[:1] for output in outputs] if self.spec.batch > 1 else outputs
 
-    # The released forms of `find`, `read` and `keep`.
+    # The released forms of `Details`, `find`, `read` and `keep`.
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {name: detail.value for name, detail in self.spec.details.items()}
 
     def __call__(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Decoded:
         return self.decode(self._first(outputs), placement, size)
@@ -60,6 +69,10 @@ def finite(values: Array) -> Array:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise Failure("the model's output is not finite (NaN or infinity)")
     return values
+
+
+def bounded_exp(values: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(values, _LARGEST_EXPONENT)))
 
 
 def sigmoid(values: Array) -> Array:

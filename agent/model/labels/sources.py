@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.model.bundle import EXPORTER_FILES, LABEL_FILES, MAX_SIDE_FILE_BYTES
+from agent.model.evidence import Evidence, Reading
+from agent.model.exporters import ultralytics
 from agent.model.labels.files import MAX_LABELS, LabelList, parse_labels
 from agent.model.labels.matching import BACKGROUND, Background, fit_labels
 from agent.model.labels.sets import BUILT_IN, built_in_hint
-from agent.model.recognisers import ultralytics
-from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, Value
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -97,7 +97,7 @@ def settle_labels(evidence: Evidence, reading: Reading) -> Value[tuple[str, ...]
             evidence.warnings.append(f"{found.reason} stops short of the model's {count} classes")
         return Value(names, found.origin, f"{found.reason}; {note}" if note else found.reason)
     names = tuple(map(str, range(count or 0)))
-    if reading.task == "segmentation" and reading.background is Background.FIRST:
+    if reading.task.behaviour.by_pixel and reading.background is Background.FIRST:
         names = (BACKGROUND, *names[1:]) if count else ()
     if evidence.settings.labels is not None:
         return Value(names, Origin.SETTING, "classes are named by index")

@@ -8,11 +8,11 @@ import numpy as np
 
 from agent.config.model import PreprocessSettings
 from agent.config.typed import to_typed
+from agent.model.evidence import Evidence, Reading
 from agent.model.labels.files import parse_json
 from agent.model.preprocess.pixel_range import calibrated_pixels, infer_pixels
 from agent.model.preprocess.preprocessor import level_table
 from agent.model.preprocess.presets import CAFFE, GRAY_WEIGHTS, IMAGENET, PRESETS, RAW, Pixels
-from agent.model.recognisers.evidence import Evidence, Reading
 from agent.model.spec import Origin, TensorSpec, Value, numbers
 from agent.support.errors import InputError
 from agent.support.files import decode_text

@@ -6,8 +6,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from agent.model.evidence import TRANSPARENT, Evidence
 from agent.model.preprocess.presets import CAFFE, IMAGENET, RAW, SYMMETRIC, UNIT, Pixels
-from agent.model.recognisers.evidence import TRANSPARENT, Evidence
 from agent.model.spec import Origin, TensorSpec, Value
 from agent.model.tensors import tensor_spec
 from agent.tflite.quantization import dequantize

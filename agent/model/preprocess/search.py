@@ -7,7 +7,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from agent.model.decoded import Decoded
 from agent.model.loading import Model
 from agent.model.preprocess.feeding import survives
 from agent.model.preprocess.preprocessor import level_table
@@ -87,12 +86,12 @@ def _judge(
     model: Model, image: NDArray[Any], classes: frozenset[int], usual: ModelSpec
 ) -> tuple[bool, float]:
     try:
-        decoded = model.run(image)
+        findings = model.find(image)
     except Failure:  # a wrong range can overflow
-        decoded = Decoded([])
-    found = next((finding for finding in decoded.findings if finding.index in classes), None)
+        return False, 0.0
+    found = next((finding for finding in findings if finding.index in classes), None)
     if found is None:
         return False, 0.0
-    if usual.task == "classification":
-        return found is decoded.findings[0], found.score
-    return found.score >= usual.threshold.value, found.score
+    if usual.task.behaviour.tracked:
+        return found.score >= usual.threshold.value, found.score
+    return found is findings[0], found.score

@@ -11,7 +11,8 @@ from agent.model.bundle import MAX_SIDE_FILE_BYTES
 from agent.model.labels.files import LabelList
 from agent.model.labels.matching import Background
 from agent.model.preprocess.presets import Pixels
-from agent.model.spec import Origin, Picture, TensorSpec, Value
+from agent.model.spec import Origin, Picture, Shape, TensorSpec, Value
+from agent.model.tasks import Task
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.tflite.graph import EDGETPU_OPERATOR, Graph, Operator, Quantization
@@ -107,6 +108,13 @@ class Evidence:
             return Value("none", Origin.METADATA, "the output runs from 0 to 1")
         return Value(otherwise, Origin.GUESS, f"the graph ends in {last}, which suggests logits")
 
+    def stride(self, grid: Shape) -> float | None:
+        """How many input pixels a cell spans, if the grid has the input's proportions."""
+        if len(grid) != 2 or min(grid) < 2:
+            return None
+        down, across = self.picture.height / grid[0], self.picture.width / grid[1]
+        return across if 0.8 < across / down < 1.25 else None
+
     def because(self, decoder: str, reason: str, origin: Origin = Origin.GRAPH) -> Value[str]:
         return (
             Value(decoder, Origin.SETTING, "set") if self.forced else Value(decoder, origin, reason)
@@ -118,7 +126,7 @@ class Reading:
     """A recogniser's account of a model. Settings and metadata outrank it."""
 
     family: str
-    task: str
+    task: Task
     decoder: Value[str]
     classes: int | None  # None when the file does not say how many
     background: Background = Background.NEVER
@@ -132,7 +140,10 @@ class Reading:
     threshold: float | None = None
     iou: Value[float | None] | None = None
     hidden: frozenset[int] = frozenset()  # classes that are never reported
-    details: Mapping[str, Value[Any]] = field(default_factory=dict)
+    details: Mapping[str, Value[Any]] = field(default_factory=dict)  # a family's `Details`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "task", Task(self.task))  # a caller may give its name
 
 
 Recogniser = Callable[[Evidence], Reading | None]

@@ -7,8 +7,40 @@ import numpy as np
 
 from agent.model.decoders.base import Array, Size, activate, finite
 from agent.model.decoders.detector import Detector
+from agent.model.evidence import Evidence, Reading
+from agent.model.exporters.edge_impulse import is_edge_impulse
+from agent.model.family import Family
 from agent.model.findings import Findings
+from agent.model.labels.matching import Background
 from agent.model.preprocess.preprocessor import Placement
+from agent.model.spec import Origin
+from agent.model.tasks import Task
+
+_FOMO_STRIDE = 8
+
+
+def recognise(evidence: Evidence) -> Reading | None:
+    if len(evidence.outputs) != 1 or len(shape := evidence.outputs[0].shape) != 4 or shape[3] < 2:
+        return None
+    stride, activation = evidence.stride(shape[1:3]), evidence.activation("softmax")
+    signed = is_edge_impulse(evidence)
+    likely = (
+        stride
+        and activation.value == "none"
+        and (stride >= 2 if signed else stride == _FOMO_STRIDE)
+    )
+    if not (likely or evidence.forced):
+        return None
+    reason = f"class probabilities for each cell of a {shape[2]}×{shape[1]} grid"
+    return Reading(
+        "Edge Impulse FOMO",
+        Task.DETECTION,
+        evidence.because("fomo", reason, Origin.GRAPH if signed else Origin.GUESS),
+        shape[3],
+        Background.FIRST,
+        activation=activation,
+        hidden=frozenset({0}),
+    )
 
 
 class Fomo(Detector):
@@ -33,3 +65,6 @@ class Fomo(Detector):
         return self.keep_boxes(
             np.array(corners), np.array(scores), np.array(classes), placement, size
         )
+
+
+FAMILY = Family(recognise, {"fomo": Fomo}, many_exporters=True)

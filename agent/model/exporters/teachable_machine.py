@@ -1,36 +1,13 @@
-"""Exporters that are known by their tensor names, and differ only in how they are fed."""
+"""Teachable Machine, known by its tensors' names and the form of its labels."""
 
 import re
 from dataclasses import replace
 
-from agent.model.preprocess.presets import SYMMETRIC, UNIT
-from agent.model.recognisers.evidence import Evidence, Reading
+from agent.model.evidence import Evidence, Reading
+from agent.model.preprocess.presets import SYMMETRIC
 from agent.model.spec import Origin, Value
 
-_EDGE_IMPULSE_INPUT = re.compile(r"serving_default_x:0|x_input(_int8)?")
 _NUMBERED_LINE = re.compile(rb"\W*\d+\s+\S")
-
-
-def is_edge_impulse(evidence: Evidence) -> bool:
-    return bool(_EDGE_IMPULSE_INPUT.fullmatch(evidence.input.name)) and not evidence.metadata.inputs
-
-
-def edge_impulse(evidence: Evidence, reading: Reading) -> Reading | None:
-    fomo = reading.decoder.value == "fomo"
-    if not (fomo or (is_edge_impulse(evidence) and reading.task == "classification")):
-        return None
-    why = "Edge Impulse convention"
-    # The name `x` is common, and a quantised input's own range says more than it.
-    origin = Origin.GRAPH if fomo or evidence.input.name.startswith("x_input") else Origin.GUESS
-    return replace(
-        reading,
-        family=reading.family if fomo else "Edge Impulse classifier",
-        pixels=None if evidence.input.scale else Value(UNIT, origin, why),
-        color=Value("rgb", Origin.GRAPH, why),
-        fit=Value(
-            "crop", Origin.GUESS, "Edge Impulse's default; the project's choice is not recorded"
-        ),
-    )
 
 
 def _has_numbered_labels(evidence: Evidence) -> bool:
@@ -50,7 +27,7 @@ def teachable_machine(evidence: Evidence, reading: Reading) -> Reading | None:
         "sequential_" in name
         and "_input" in name
         and (picture.width, picture.height, picture.channels) in ((224, 224, 3), (96, 96, 1))
-        and reading.task == "classification"
+        and not reading.task.behaviour.tracked
         and reading.activation.value == "none"
         and evidence.last_operator() != "LOGISTIC"
     ):

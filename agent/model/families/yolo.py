@@ -1,21 +1,28 @@
-"""Ultralytics YOLO v5, v8, 11 and 26."""
+"""The three output forms of Ultralytics detectors: YOLO v5, v8, 11 and 26."""
 
-import ast
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from agent.model.bundle import ULTRALYTICS_METADATA
-from agent.model.labels.files import LabelList, labels_from_data, parse_json, parse_yaml
+import numpy as np
+
+from agent.model.decoders.base import (
+    Array,
+    Size,
+    activate,
+    finite,
+)
+from agent.model.decoders.detector import Detector, corners_of
+from agent.model.evidence import Evidence, Reading, refuse
+from agent.model.exporters.ultralytics import DETECT_INSTEAD, UNSUPPORTED_TASKS, export_notes
+from agent.model.family import Details, Family
+from agent.model.findings import Findings
 from agent.model.labels.matching import Background
+from agent.model.preprocess.preprocessor import Placement
 from agent.model.preprocess.presets import UNIT
-from agent.model.recognisers.evidence import Evidence, Reading, refuse
-from agent.model.spec import Origin, Value
-from agent.support.errors import InputError
-from agent.support.files import decode_text
-
-MAX_LITERAL_CHARACTERS = 512 * 1024
-ARCHIVE_NAMES = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
+from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.tasks import Task
 
 _STRIDES = (8, 16, 32)
 _RARE_STRIDES = ((8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # P6, P2 and tiny heads
@@ -25,97 +32,23 @@ _FAMILIES = {
     "yolov5": "Ultralytics YOLOv5",
     "yolo_end2end": "Ultralytics YOLO, end to end",
 }
-_UNSUPPORTED_TASKS = {
-    "segment": "a YOLO instance segmentation (mask) model",
-    "pose": "a YOLO pose model",
-    "obb": "a YOLO oriented-box model",
-}
 _MASK_COEFFICIENTS = 32
 _HUMAN_KEYPOINT_VALUES = 51
 _COARSEST_SCORE_STEP = 0.05
 _MOST_FINAL_DETECTIONS = 1000
-_DETECT_INSTEAD = "export a detection or classification model"
+# Fractions overshoot 1 a little, while no box in pixels stays this near the corner.
+_LARGEST_FRACTION = 3.0
 
 
-def export_notes(evidence: Evidence) -> Value[dict[str, Any]] | None:
-    """What the exporter recorded, in the model's archive or else beside it."""
-    for name in ARCHIVE_NAMES:
-        if name in evidence.archive:
-            text = decode_text(evidence.archive[name], name)
-            notes = parse_json(text, name) if name.endswith(".json") else _literal(text, name)
-            if isinstance(notes, dict) and ("names" in notes or "stride" in notes):
-                return Value(notes, Origin.METADATA, f"{name} inside the model")
-    if content := evidence.side_file(ULTRALYTICS_METADATA):
-        notes = parse_yaml(decode_text(content, ULTRALYTICS_METADATA), ULTRALYTICS_METADATA)
-        if isinstance(notes, dict) and "names" in notes:
-            return Value(notes, Origin.SIDE_FILE, ULTRALYTICS_METADATA)
-    return None
-
-
-def _literal(text: str, name: str) -> Any:
-    if not text.lstrip().startswith("{"):
-        return None
-    try:
-        if len(text) <= MAX_LITERAL_CHARACTERS:
-            return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        pass
-    raise InputError(
-        f"{name} inside the model: expected a dictionary literal of at most "
-        f"{MAX_LITERAL_CHARACTERS} characters, found something else"
-    )
-
-
-def recorded_labels(evidence: Evidence) -> Value[LabelList] | None:
-    notes = export_notes(evidence)
-    if notes is None or not notes.value.get("names"):
-        return None
-    return Value(labels_from_data(notes.value["names"], notes.reason), notes.origin, notes.reason)
-
-
-def is_detector(evidence: Evidence) -> bool:
-    notes = export_notes(evidence)
-    return notes is not None and notes.value.get("task") == "detect"
-
-
-def refuse_other_tasks(evidence: Evidence) -> None:
-    """No setting makes these readable."""
-    notes = export_notes(evidence)
-    if notes is None:
-        return
-    task = str(notes.value.get("task", "detect"))
-    if task not in ("detect", "classify", "semantic"):
-        refuse(_UNSUPPORTED_TASKS.get(task, f"an Ultralytics {task[:40]!r} model"), _DETECT_INSTEAD)
-    described = [notes.value.get(key) for key in ("description", "head")]
-    if any(
-        isinstance(text, str) and "rtdetr" in text.casefold().replace("-", "") for text in described
-    ):
-        refuse("an RT-DETR model", "export a YOLO model")
-
-
-def with_conventions(evidence: Evidence, reading: Reading) -> Reading | None:
-    """An Ultralytics classifier or semantic segmenter."""
-    notes = export_notes(evidence)
-    if notes is None and "ultralytics." in evidence.tensor_names:
-        notes = Value({}, Origin.GRAPH, "the layers' names")
-    if notes is None:
-        return None
-    why = f"Ultralytics convention, known from {notes.reason}"
-    fit = "crop" if reading.task == "classification" else "letterbox"
-    return replace(
-        reading,
-        family=f"Ultralytics YOLO {reading.task}",
-        pixels=Value(UNIT, notes.origin, why),
-        color=Value("rgb", notes.origin, why),
-        fit=Value(fit, notes.origin, why),
-        pad=114,
-    )
+@dataclass(frozen=True)
+class YoloDetails(Details):
+    candidates: Value[Literal["columns", "rows"]]
 
 
 def recognise(evidence: Evidence) -> Reading | None:
     shapes = sorted((output.shape for output in evidence.outputs), key=len)
     if [len(shape) for shape in shapes] == [3, 4] and _MASK_COEFFICIENTS in shapes[1][1::2]:
-        refuse(_UNSUPPORTED_TASKS["segment"], _DETECT_INSTEAD)
+        refuse(UNSUPPORTED_TASKS["segment"], DETECT_INSTEAD)
     if len(shapes) != 1 or len(shapes[0]) != 3:
         return None
     form = _forced_form(evidence) if evidence.forced else _form(evidence)
@@ -138,7 +71,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     why = "Ultralytics convention"
     return Reading(
         _FAMILIES[decoder.value],
-        "detection",
+        Task.DETECTION,
         decoder,
         classes,
         Background.NEVER if classes else Background.MAYBE,
@@ -147,11 +80,9 @@ def recognise(evidence: Evidence) -> Reading | None:
         fit=Value("letterbox", Origin.GRAPH, why),
         pad=114,
         iou=None if classes is None else Value(0.45, Origin.DEFAULT, "usual for YOLO"),
-        details={
-            "candidates": Value(
-                "columns" if columns else "rows", Origin.GRAPH, "the output's shape"
-            )
-        },
+        details=YoloDetails(
+            Value("columns" if columns else "rows", Origin.GRAPH, "the output's shape")
+        ),
     )
 
 
@@ -196,7 +127,7 @@ def _form(evidence: Evidence) -> tuple[Value[str], bool] | None:
             return Value("yolo_end2end", origin, f"{first} rows of box, score and class"), False
         extra = {1: "obb", _MASK_COEFFICIENTS: "segment", _HUMAN_KEYPOINT_VALUES: "pose"}
         if usual and second - 6 in extra:
-            refuse(_UNSUPPORTED_TASKS[extra[second - 6]], _DETECT_INSTEAD)
+            refuse(UNSUPPORTED_TASKS[extra[second - 6]], DETECT_INSTEAD)
     if notes and evidence.label_count == first - 4:
         return Value(
             "yolo", notes.origin, f"a box and a score for each name in {notes.reason}"
@@ -222,11 +153,11 @@ def _refuse_extra_values(evidence: Evidence, values: int) -> None:
         extra = values - 4 - (evidence.label_count or 1)
         if extra == _HUMAN_KEYPOINT_VALUES:
             refuse(
-                f"probably {_UNSUPPORTED_TASKS['pose']}", "if it is a detector, set `decoder: yolo`"
+                f"probably {UNSUPPORTED_TASKS['pose']}", "if it is a detector, set `decoder: yolo`"
             )
     elif len(widths) > box + 1 and evidence.label_count != values - 4:
         task = {1: "obb", _MASK_COEFFICIENTS: "segment"}.get(widths[-1], "pose")
-        refuse(_UNSUPPORTED_TASKS[task], _DETECT_INSTEAD)
+        refuse(UNSUPPORTED_TASKS[task], DETECT_INSTEAD)
 
 
 def _joined_widths(evidence: Evidence, tensor: int, width: int, depth: int = 2) -> list[int]:
@@ -241,3 +172,68 @@ def _joined_widths(evidence: Evidence, tensor: int, width: int, depth: int = 2) 
         return [width]
     parts = zip(operator.inputs, widths, strict=True)
     return [n for part, size in parts for n in _joined_widths(evidence, part, size, depth - 1)]
+
+
+class _Ultralytics(Detector):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self._details = YoloDetails.of(spec)
+
+    def rows(self, outputs: Sequence[Array]) -> Array:
+        """Stored values, with one row for each candidate."""
+        table = outputs[0].reshape(outputs[0].shape[-2:])
+        return table.T if self._details.candidates.value == "columns" else table
+
+    def real(self, stored: Array) -> Array:
+        return self.spec.outputs[0].real(stored)
+
+    def scores(self, stored: Array) -> Array:
+        return activate(finite(self.real(stored)), self.spec.activation.value)
+
+    def fractions(self, corners: Array) -> Array:
+        """Exports differ in their units, and only the values tell."""
+        if corners.size and corners.max() > _LARGEST_FRACTION:
+            return np.asarray(corners / ((self.spec.picture.width, self.spec.picture.height) * 2))
+        return corners
+
+
+class Yolo(_Ultralytics):
+    """v8, 11 and 26: centre, size, class scores."""
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        table = self.rows(outputs)
+        scores = self.scores(table[:, 4:].max(axis=1))
+        chosen = self.candidates(scores)
+        rows = table[chosen]
+        corners = self.fractions(corners_of(self.real(rows[:, :4])))
+        return self.keep_boxes(corners, scores[chosen], rows[:, 4:].argmax(axis=1), placement, size)
+
+
+class YoloV5(_Ultralytics):
+    """Centre, size, objectness, class scores."""
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        table = self.rows(outputs)
+        objectness = self.scores(table[:, 4])
+        chosen = self.candidates(objectness)  # no score exceeds its objectness
+        rows = table[chosen]
+        scores = objectness[chosen] * self.scores(rows[:, 5:].max(axis=1))
+        corners = self.fractions(corners_of(self.real(rows[:, :4])))
+        return self.keep_boxes(corners, scores, rows[:, 5:].argmax(axis=1), placement, size)
+
+
+class YoloEndToEnd(_Ultralytics):
+    """Corners, score, class."""
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        table = self.rows(outputs)
+        scores = self.scores(table[:, 4])
+        chosen = self.candidates(scores)
+        rows = finite(self.real(table[chosen]))
+        classes = np.rint(rows[:, 5]).astype(np.intp)
+        return self.keep_boxes(
+            self.fractions(rows[:, :4]), scores[chosen], classes, placement, size
+        )
+
+
+FAMILY = Family(recognise, {"yolo": Yolo, "yolov5": YoloV5, "yolo_end2end": YoloEndToEnd})

@@ -1,16 +1,41 @@
-"""MoveNet: y, x and score for each of a person's 17 keypoints."""
+"""MoveNet, for one person or several: y, x and score for each of 17 keypoints."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, finite, pixel_box
+from agent.model.evidence import Evidence, Reading
+from agent.model.family import Family
 from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint
 from agent.model.preprocess.preprocessor import Placement
+from agent.model.preprocess.presets import RAW
+from agent.model.spec import Origin, Value
+from agent.model.tasks import Task
 
+_SINGLE, _MULTIPLE = (1, 1, 17, 3), (1, 6, 56)
+_WHY = "MoveNet convention"
 _PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 KEYPOINTS = ("nose", *(f"{side}_{part}" for part in _PAIRED for side in ("left", "right")))
 KEYPOINT_VALUES = 3 * len(KEYPOINTS)
+
+
+def recognise(evidence: Evidence) -> Reading | None:
+    shapes = [output.shape for output in evidence.outputs]
+    if shapes not in ([_SINGLE], [_MULTIPLE]):
+        return None
+    return Reading(
+        "MoveNet SinglePose" if shapes == [_SINGLE] else "MoveNet MultiPose",
+        Task.POSE,
+        evidence.because("movenet", "y, x and score for 17 keypoints"),
+        1,
+        default_labels=Value(("person",), Origin.GRAPH, "MoveNet finds people"),
+        pixels=Value(RAW, Origin.GRAPH, _WHY),
+        bytes_as_they_are=True,
+        color=Value("rgb", Origin.GRAPH, _WHY),
+        fit=Value("letterbox", Origin.GRAPH, _WHY),
+        threshold=0.3,
+    )
 
 
 class MoveNet(Decoder):
@@ -41,3 +66,6 @@ class MoveNet(Decoder):
         )
         box = pixel_box((left, top, right, bottom), placement, size)
         return Finding(self.spec.label(0), 0, round(score, SCORE_DIGITS), box, keypoints=keypoints)
+
+
+FAMILY = Family(recognise, {"movenet": MoveNet})

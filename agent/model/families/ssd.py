@@ -1,11 +1,26 @@
 """SSD and EfficientDet from the TensorFlow Object Detection API and TFLite Model Maker."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from agent.model.decoders.base import (
+    Array,
+    Size,
+    activate,
+    finite,
+)
+from agent.model.decoders.detector import Detector, corners_of
+from agent.model.evidence import Evidence, Reading
+from agent.model.family import Details, Family
+from agent.model.findings import Findings
+from agent.model.preprocess.preprocessor import Placement
 from agent.model.preprocess.presets import SYMMETRIC
-from agent.model.recognisers.evidence import Evidence, Reading
-from agent.model.spec import Origin, Value
+from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.tasks import Task
 from agent.support.errors import InputError
 from agent.tflite.graph import DETECTION_OPERATOR, Operator
 
@@ -24,6 +39,14 @@ _BOX_TYPES = {"UPPER_LEFT": "upper left", "CENTER": "centre"}
 _WHY = "Object Detection API convention"
 
 
+@dataclass(frozen=True)
+class BoxDetails(Details):
+    outputs: Value[dict[str, int]]  # the position of each role
+    box_order: Value[tuple[int, ...]]
+    box_type: Value[str]  # "boundaries", "upper left" or "centre"
+    box_units: Value[str]  # "fractions" or "pixels"
+
+
 def recognise(evidence: Evidence) -> Reading | None:
     operator = next((op for op in evidence.graph.operators if op.name == DETECTION_OPERATOR), None)
     traced = _trace(evidence, operator) if operator else None
@@ -35,14 +58,14 @@ def recognise(evidence: Evidence) -> Reading | None:
         evidence.warnings.append("the model gives several classes for each box; some may be missed")
     return Reading(
         "SSD or EfficientDet",
-        "detection",
+        Task.DETECTION,
         evidence.because("ssd", roles.reason, roles.origin),
         classes if isinstance(classes, int) and classes > 0 else None,
         pixels=Value(SYMMETRIC, Origin.GRAPH, _WHY),
         bytes_as_they_are=True,
         color=Value("rgb", Origin.GRAPH, _WHY),
         fit=Value("stretch", Origin.GRAPH, _WHY),
-        details={"outputs": roles, **_box_layout(evidence, roles.value["boxes"], bool(traced))},
+        details=BoxDetails(roles, *_box_layout(evidence, roles.value["boxes"], bool(traced))),
     )
 
 
@@ -93,7 +116,7 @@ def _fits(evidence: Evidence, roles: dict[str, int]) -> bool:
     )
 
 
-def _box_layout(evidence: Evidence, position: int, traced: bool) -> dict[str, Value[Any]]:
+def _box_layout(evidence: Evidence, position: int, traced: bool) -> list[Value[Any]]:
     stated = None if traced else evidence.output_metadata(position).box
     layout: tuple[Any, ...] = (_Y_FIRST, "boundaries", "fractions")
     origin, reason = Origin.GRAPH, "top, left, bottom, right, as the Object Detection API has them"
@@ -103,5 +126,40 @@ def _box_layout(evidence: Evidence, position: int, traced: bool) -> dict[str, Va
         units = "pixels" if stated.coordinate_type == "PIXEL" else "fractions"
         layout = (stated.index or (0, 1, 2, 3), _BOX_TYPES.get(stated.type, "boundaries"), units)
         origin, reason = Origin.METADATA, "BoundingBoxProperties"
-    names = ("box order", "box type", "box units")
-    return {name: Value(value, origin, reason) for name, value in zip(names, layout, strict=True)}
+    return [Value(value, origin, reason) for value in layout]
+
+
+class Boxes(Detector):
+    """Finished detections, with boxes, classes and scores in separate tensors."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self._details = BoxDetails.of(spec)
+        self._roles = self._details.outputs.value
+        self._order = np.array(self._details.box_order.value)
+        self._filtered = spec.only is not None or bool(spec.ignored)
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        def read(role: str) -> Array:
+            index = self._roles[role]
+            return self.spec.outputs[index].real(outputs[index]).reshape(-1)
+
+        scores = read("scores")
+        if "count" in self._roles:  # later rows hold whatever was in memory
+            scores = scores[: max(0, round(finite(read("count")).item(0)))]
+        scores = activate(finite(scores), self.spec.activation.value)
+        classes = np.rint(finite(read("classes")[: len(scores)])).astype(np.intp)
+        if calibration := self.calibration:
+            scores = calibration.apply(scores, classes)
+        rows = np.arange(len(scores)) if self._filtered else self.candidates(scores)
+        boxes = read("boxes").reshape(-1, 4)[rows][:, self._order]
+        if self._details.box_type.value == "centre":
+            boxes = corners_of(boxes)
+        elif self._details.box_type.value == "upper left":
+            boxes[:, 2:] += boxes[:, :2]
+        if self._details.box_units.value == "pixels":
+            boxes /= (self.spec.picture.width, self.spec.picture.height) * 2
+        return self.keep_boxes(boxes, scores[rows], classes[rows], placement, size)
+
+
+FAMILY = Family(recognise, {"ssd": Boxes})

@@ -1,0 +1,114 @@
+"""Any model whose one output is a vector, with a score for each class."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agent.model.decoders.base import (
+    SCORE_DIGITS,
+    Array,
+    Decoder,
+    Size,
+    activate,
+    finite,
+)
+from agent.model.evidence import Evidence, Reading, refuse
+from agent.model.exporters.ultralytics import is_detector
+from agent.model.family import Details, Family
+from agent.model.findings import Finding, Findings
+from agent.model.labels.axis import LabelledAxis, class_axis
+from agent.model.labels.matching import Background
+from agent.model.preprocess.preprocessor import Placement
+from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.tasks import Task
+from agent.support.errors import InputError
+
+_POOLS = {"AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "REDUCE_MAX", "L2_NORMALIZATION"}
+_SHORTEST_EMBEDDING = 128
+_IMAGENET = (1000, 1001)  # SqueezeNet and its like do end in a pool
+
+
+@dataclass(frozen=True)
+class ClassifierDetails(Details):
+    binary: Value[bool] | None = None
+
+
+def recognise(evidence: Evidence) -> Reading | None:
+    if len(evidence.outputs) != 1:
+        return None
+    output = evidence.outputs[0]
+    shape = output.shape or (1,)
+    classes = math.prod(shape)
+    if max(shape) != classes or (is_detector(evidence) and not evidence.forced):
+        return None
+    if shape[class_axis(shape, evidence.settings.label_axis)] != classes:
+        raise InputError(
+            f"label_axis: expected the long axis of {list(shape)}, "
+            f"found {evidence.settings.label_axis}"
+        )
+    last = evidence.last_operator()
+    if last == "ARG_MAX":
+        refuse("a classifier that gives only the winning index", "export it without the arg-max")
+    if (
+        last in _POOLS
+        and classes >= _SHORTEST_EMBEDDING
+        and classes not in _IMAGENET
+        and not (evidence.labels or evidence.forced)
+    ):
+        raise InputError(
+            f"expected class scores, found an embedding of {classes} features; "
+            "train a classifier on it with `edgesight teach --backbone`"
+        )
+    activation = evidence.activation("sigmoid" if classes == 1 else "softmax")
+    regression = evidence.settings.activation == "none" and activation.value != "none"
+    binary = classes == 1 and evidence.label_count != 1 and not regression
+    why = "one score is the chance of the second class; the first gets the rest"
+    kind = "multi-label classifier" if last == "LOGISTIC" else "classifier"
+    return Reading(
+        "binary classifier" if binary else kind,
+        Task.CLASSIFICATION,
+        evidence.because("classifier", f"one vector of {classes}"),
+        2 if binary else classes,
+        Background.MAYBE,
+        activation=activation,
+        details=ClassifierDetails(Value(True, Origin.GRAPH, why) if binary else None),
+    )
+
+
+class Classifier(Decoder):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        count = len(spec.labels)
+        self._output = spec.outputs[0]
+        self._axis = LabelledAxis.attach(spec.labels, (1, count))
+        self._activation = spec.activation.value
+        self._binary = ClassifierDetails.of(spec).binary is not None
+        reported = [index for index in range(count) if spec.reports(index)]
+        self._among = None if len(reported) == count else np.array(reported, np.intp)
+        # Stored values rank like real ones, so only the winners need dequantising.
+        self._as_stored = self._activation == "none" and not (self.calibration or self._binary)
+        if spec.threshold.value == 0:
+            self.threshold = -np.inf  # raw values can be negative
+
+    def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
+        values, scale, zero = finite(outputs[0]), self._output.scale or 1.0, self._output.zero_point
+        if not self._as_stored:
+            values, scale, zero = self._scores(values), 1.0, 0
+        ranked = self._axis.ranked(values, self.top_k or values.size, self._among)
+        return self.keep(
+            [
+                Finding(label, index, round((value - zero) * scale, SCORE_DIGITS))
+                for index, label, value in ranked
+            ]
+        )
+
+    def _scores(self, stored: Array) -> Array:
+        scores = activate(self._output.real(stored.reshape(-1)), self._activation)
+        if self.calibration:
+            scores = self.calibration.apply(scores, np.arange(len(scores)))
+        return np.array([1 - scores[0], scores[0]]) if self._binary else scores
+
+
+FAMILY = Family(recognise, {"classifier": Classifier}, many_exporters=True)

@@ -1,0 +1,94 @@
+"""The list of families, and the search for the one that reads a model."""
+
+from collections.abc import Sequence
+
+from agent.model.decoders.base import Decoder
+from agent.model.evidence import Evidence, Reading
+from agent.model.exporters import custom_vision, ultralytics
+from agent.model.exporters.edge_impulse import edge_impulse
+from agent.model.exporters.teachable_machine import teachable_machine
+from agent.model.families import (
+    classifier,
+    custom_vision_grid,
+    custom_vision_s1,
+    fomo,
+    mediapipe,
+    movenet,
+    segmentation,
+    ssd,
+    yolo,
+)
+from agent.model.plugins import installed_plugins
+from agent.model.spec import ModelSpec
+from agent.support.errors import InputError, one_line
+
+#: They are asked in this order, so the most particular comes first.
+FAMILIES = (
+    ssd.FAMILY,
+    mediapipe.FAMILY,
+    custom_vision_s1.FAMILY,
+    custom_vision_grid.FAMILY,
+    movenet.FAMILY,
+    classifier.FAMILY,
+    yolo.FAMILY,
+    fomo.FAMILY,
+    segmentation.FAMILY,
+)
+DECODERS = {name: decoder for family in FAMILIES for name, decoder in family.decoders.items()}
+DECODER_NAMES = tuple(DECODERS)
+_CONVENTIONS = (
+    ultralytics.with_conventions,
+    custom_vision.with_conventions,
+    teachable_machine,
+    edge_impulse,
+)
+
+
+def make_decoder(spec: ModelSpec) -> Decoder:
+    name = spec.decoder.value
+    if name in DECODERS:
+        return DECODERS[name](spec)
+    return installed_plugins(DECODER_NAMES).by_decoder[name].make_decoder(spec)
+
+
+def recognise(evidence: Evidence) -> Reading:
+    """Plug-ins are asked first. Those that fail are named, in a warning or in the refusal."""
+    plugins = installed_plugins(DECODER_NAMES)
+    reading, failures = plugins.recognise(evidence)
+    evidence.warnings += failures
+    try:
+        return reading or _built_in_reading(evidence, (*DECODER_NAMES, *plugins.by_decoder))
+    except InputError as error:
+        raise InputError("; ".join((str(error), *failures))) from None
+
+
+def _built_in_reading(evidence: Evidence, names: Sequence[str]) -> Reading:
+    wanted = evidence.settings.decoder
+    if wanted is not None and wanted not in names:
+        raise InputError(f"decoder: expected one of {', '.join(names)}, found {wanted[:60]!r}")
+    ultralytics.refuse_other_tasks(evidence)
+    for family in FAMILIES:
+        if reading := family.read(evidence):
+            conventions = _CONVENTIONS if family.many_exporters else ()
+            refined = (convention(evidence, reading) for convention in conventions)
+            return next(filter(None, refined), reading)
+    found = one_line(", ".join(map(str, evidence.outputs)) or "none", 240)
+    if wanted:
+        raise InputError(f"decoder: expected outputs that {wanted} can read, found {found}")
+    raise InputError(
+        f"expected the outputs of a known classifier, detector, segmenter or pose model, "
+        f"found {_resemblance(evidence)}{found}"
+    )
+
+
+def _resemblance(evidence: Evidence) -> str:
+    shapes = [output.shape for output in evidence.outputs]
+    if (
+        len(shapes) == 2
+        and all(len(shape) == 3 for shape in shapes)
+        and shapes[0][1] == shapes[1][1]
+    ):
+        return "raw boxes and scores without the anchors to decode them: "
+    if len(shapes) > 1 and all(len(shape) == 4 for shape in shapes):
+        return "PoseNet's heat maps: " if any(s[3] == 17 for s in shapes) else "undecoded grids: "
+    return "several heads: " if len(shapes) > 1 else ""

@@ -1,1 +1,0 @@
-"""Each recogniser knows the signature of one family of models."""
