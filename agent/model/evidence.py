@@ -11,7 +11,7 @@ from agent.model.bundle import MAX_SIDE_FILE_BYTES
 from agent.model.labels.files import LabelList
 from agent.model.labels.matching import Background
 from agent.model.preprocess.presets import Pixels
-from agent.model.spec import Origin, Picture, Shape, TensorSpec, Value
+from agent.model.spec import InputPicture, Origin, Shape, TensorSpec, Value
 from agent.model.tasks import Task
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -36,7 +36,7 @@ class Evidence:
     side_files: Mapping[str, Path]
     settings: ModelSettings
     input: TensorSpec
-    picture: Picture
+    picture: InputPicture
     outputs: tuple[TensorSpec, ...]
     labels: Value[LabelList] | None = None
     warnings: list[str] = field(default_factory=list)

@@ -64,7 +64,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
-class Picture:
+class InputPicture:
     """The picture that an input tensor holds."""
 
     width: int
@@ -83,7 +83,7 @@ class ModelSpec:
     outputs: tuple[TensorSpec, ...]  # as if for a batch of one
     batch: int
 
-    picture: Picture
+    picture: InputPicture
     fit: Value[str]
     pad: Value[int]
     color: Value[str]

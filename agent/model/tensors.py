@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.config.model import MAX_INPUT_SIDE, PreprocessSettings
 from agent.model.evidence import refuse
 from agent.model.probe import probe
-from agent.model.spec import Origin, Picture, Shape, TensorSpec, Value
+from agent.model.spec import InputPicture, Origin, Shape, TensorSpec, Value
 from agent.support.errors import InputError, one_line
 from agent.tflite.graph import DETECTION_OPERATOR, EDGETPU_OPERATOR, Graph, Tensor
 from agent.tflite.metadata import Metadata
@@ -60,7 +60,7 @@ def refuse_unusable(graph: Graph, metadata: Metadata) -> None:
             raise InputError(f"expected numbers in {tensor.name[:80]!r}, found {tensor.dtype}")
 
 
-def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, Picture, int]:
+def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, InputPicture, int]:
     """The input at the size that it will have, its picture, and its batch size."""
     tensor = graph.tensors[graph.inputs[0]]
     spec = tensor_spec(tensor)
@@ -76,7 +76,7 @@ def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, 
     batched = 0 not in (rows, channel)
     if batched and 0 in free:
         shape[0] = 1
-    picture = Picture(
+    picture = InputPicture(
         shape[columns], shape[rows], 1 if channel is None else shape[channel], data_format
     )
     size, batch = (picture.width, picture.height), shape[0] if batched else 1

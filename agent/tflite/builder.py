@@ -24,7 +24,7 @@ Pair = int | tuple[int, int]  # height, width
 Operand = int | ArrayLike  # an int is a tensor's index
 
 
-class Result(TypedDict, total=False):
+class ResultTensor(TypedDict, total=False):
     """An operator's output. Type and quantisation default to those of its first input."""
 
     name: str
@@ -87,7 +87,7 @@ class GraphBuilder:
         inputs: Sequence[int],
         shape: Shape | None = None,
         options: dict[str, Any] | None = None,
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """Any builtin operator with one output, by default shaped like its first input."""
         output = self._result(inputs[0], shape, result)
@@ -116,7 +116,7 @@ class GraphBuilder:
         dilation: Pair = 1,
         padding: str = "SAME",
         activation: str = "NONE",
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """`weights` is [out, height, width, in]."""
         inputs = self._weighted(x, weights, bias, channel_axis=0)
@@ -134,7 +134,7 @@ class GraphBuilder:
         dilation: Pair = 1,
         padding: str = "SAME",
         activation: str = "NONE",
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """`weights` is [1, height, width, in * multiplier]."""
         inputs = self._weighted(x, weights, bias, channel_axis=3)
@@ -152,7 +152,7 @@ class GraphBuilder:
         stride: Pair = 1,
         padding: str = "SAME",
         activation: str = "NONE",
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """`weights` is [out, height, width, in]."""
         _, kernel, offsets = self._weighted(x, weights, bias, channel_axis=0)
@@ -179,7 +179,7 @@ class GraphBuilder:
         stride: Pair | None = None,
         padding: str = "VALID",
         activation: str = "NONE",
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """`kind` is "MAX", "AVERAGE" or "L2". The stride defaults to the size."""
         shape, options = self._window(x, _pair(size), stride or size, padding, activation)
@@ -193,7 +193,7 @@ class GraphBuilder:
         bias: Operand | None = None,
         *,
         activation: str = "NONE",
-        **result: Unpack[Result],
+        **result: Unpack[ResultTensor],
     ) -> int:
         """`weights` is [out, in]; the input is flattened into rows of that length."""
         inputs = self._weighted(x, weights, bias, channel_axis=0)
@@ -201,37 +201,50 @@ class GraphBuilder:
         shape = (math.prod(self.shape(x)) // depth, units)
         return self.operator("FULLY_CONNECTED", inputs, shape, _fused(activation), **result)
 
-    def pad(self, x: int, amounts: Sequence[tuple[int, int]], **result: Unpack[Result]) -> int:
+    def pad(
+        self, x: int, amounts: Sequence[tuple[int, int]], **result: Unpack[ResultTensor]
+    ) -> int:
         """Pads with zeros: (before, after) for each axis."""
         shape = [length + sum(pair) for length, pair in zip(self.shape(x), amounts, strict=True)]
         return self.operator("PAD", [x, self.constant(amounts, "int32")], shape, **result)
 
-    def add(self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[Result]) -> int:
+    def add(
+        self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[ResultTensor]
+    ) -> int:
         return self._elementwise("ADD", x, y, activation, result)
 
-    def sub(self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[Result]) -> int:
+    def sub(
+        self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[ResultTensor]
+    ) -> int:
         return self._elementwise("SUB", x, y, activation, result)
 
-    def mul(self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[Result]) -> int:
+    def mul(
+        self, x: int, y: Operand, *, activation: str = "NONE", **result: Unpack[ResultTensor]
+    ) -> int:
         return self._elementwise("MUL", x, y, activation, result)
 
-    def softmax(self, x: int, **result: Unpack[Result]) -> int:
+    def softmax(self, x: int, **result: Unpack[ResultTensor]) -> int:
         return self.operator("SOFTMAX", [x], None, {"beta": 1.0}, **self._unit_range(x, result))
 
-    def logistic(self, x: int, **result: Unpack[Result]) -> int:
+    def logistic(self, x: int, **result: Unpack[ResultTensor]) -> int:
         return self.operator("LOGISTIC", [x], **self._unit_range(x, result))
 
-    def reshape(self, x: int, shape: Shape, **result: Unpack[Result]) -> int:
+    def reshape(self, x: int, shape: Shape, **result: Unpack[ResultTensor]) -> int:
         rest = math.prod(self.shape(x)) // abs(math.prod(shape))
         resolved = [rest if length == -1 else length for length in shape]
         return self.operator("RESHAPE", [x, self.constant(shape, "int32")], resolved, **result)
 
-    def transpose(self, x: int, order: Shape, **result: Unpack[Result]) -> int:
+    def transpose(self, x: int, order: Shape, **result: Unpack[ResultTensor]) -> int:
         shape = [self.shape(x)[axis] for axis in order]
         return self.operator("TRANSPOSE", [x, self.constant(order, "int32")], shape, **result)
 
     def mean(
-        self, x: int, axes: Shape = (1, 2), *, keep_dims: bool = False, **result: Unpack[Result]
+        self,
+        x: int,
+        axes: Shape = (1, 2),
+        *,
+        keep_dims: bool = False,
+        **result: Unpack[ResultTensor],
     ) -> int:
         reduced = {axis % len(self.shape(x)) for axis in axes}
         lengths = enumerate(self.shape(x))
@@ -239,7 +252,7 @@ class GraphBuilder:
         inputs = [x, self.constant(axes, "int32")]
         return self.operator("MEAN", inputs, shape, {"keep_dims": keep_dims}, **result)
 
-    def concatenation(self, parts: Sequence[int], axis: int, **result: Unpack[Result]) -> int:
+    def concatenation(self, parts: Sequence[int], axis: int, **result: Unpack[ResultTensor]) -> int:
         shape = list(self.shape(parts[0]))
         shape[axis] = sum(self.shape(part)[axis] for part in parts)
         return self.operator("CONCATENATION", parts, shape, {"axis": axis}, **result)
@@ -268,7 +281,7 @@ class GraphBuilder:
         outputs = [self.tensor((), name=name) for name in names]
         return self.custom(DETECTION_OPERATOR, inputs, outputs, defaults | options)
 
-    def _result(self, source: int, shape: Shape | None, result: Result) -> int:
+    def _result(self, source: int, shape: Shape | None, result: ResultTensor) -> int:
         like = self.graph.tensors[source]
         lengths = list(like.shape if shape is None else shape)
         if lengths and like.shape_signature and like.shape_signature[0] == -1 and lengths[0] == 1:
@@ -278,7 +291,7 @@ class GraphBuilder:
         quantization = result.get("quantization", inherited)
         return self.tensor(lengths, dtype, quantization, result.get("name", ""))
 
-    def _unit_range(self, x: int, result: Result) -> Result:
+    def _unit_range(self, x: int, result: ResultTensor) -> ResultTensor:
         """The runtime insists on one quantisation for probabilities."""
         source = self.graph.tensors[x]
         if source.quantization is None:
@@ -311,7 +324,9 @@ class GraphBuilder:
         scales = tuple(first.scale[0] * scale for scale in second.scale)
         return x, kernel, self.constant(bias, "int32", Quantization(scales, (0,) * len(scales)))
 
-    def _elementwise(self, name: str, x: int, y: Operand, activation: str, result: Result) -> int:
+    def _elementwise(
+        self, name: str, x: int, y: Operand, activation: str, result: ResultTensor
+    ) -> int:
         other = self._like(x, y)
         shape = np.broadcast_shapes(self.shape(x), self.shape(other))
         return self.operator(name, [x, other], shape, _fused(activation), **result)

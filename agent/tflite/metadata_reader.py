@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from agent.tflite import metadata as meta
 from agent.tflite.graph import Graph
-from agent.tflite.tables import Damaged, Source, Table, reporting_damage
+from agent.tflite.tables import Damaged, FlatBuffer, FlatTable, reporting_damage
 
 MAX_METADATA_ITEMS = 256  # in any one list: tensors, files, processing steps
 MAX_ANCHORS = 500_000
@@ -23,13 +23,13 @@ def read_metadata(graph: Graph) -> meta.Metadata | None:
 
 def parse_metadata(content: bytes) -> meta.Metadata:
     with reporting_damage("the model's metadata"):
-        model = Source(content).root()
+        model = FlatBuffer(content).root()
         described: dict[str, Any] = {key: model.text(slot) for key, slot in _TEXT_SLOTS.items()}
         described["files"] = _files(model, 6)
         for subgraph in _list(model, 3)[:1]:
             custom = {entry.text(0): entry.blob(1) for entry in _list(subgraph, 9)}
             if detector := custom.pop(meta.DETECTOR_ENTRY, None):
-                described["detector"] = _detector(Source(detector).root())
+                described["detector"] = _detector(FlatBuffer(detector).root())
             described["custom"] = custom
             described["inputs"] = tuple(map(_tensor, _list(subgraph, 2)))
             described["outputs"] = tuple(map(_tensor, _list(subgraph, 3)))
@@ -37,11 +37,11 @@ def parse_metadata(content: bytes) -> meta.Metadata:
         return meta.Metadata(**described)
 
 
-def _list(table: Table, slot: int) -> list[Table]:
+def _list(table: FlatTable, slot: int) -> list[FlatTable]:
     return table.tables(slot, MAX_METADATA_ITEMS, "items")
 
 
-def _files(table: Table, slot: int) -> tuple[meta.AssociatedFile, ...]:
+def _files(table: FlatTable, slot: int) -> tuple[meta.AssociatedFile, ...]:
     return tuple(
         meta.AssociatedFile(
             file.text(0), file.choice(2, meta.FILE_TYPES), file.text(3), file.text(1)
@@ -50,7 +50,7 @@ def _files(table: Table, slot: int) -> tuple[meta.AssociatedFile, ...]:
     )
 
 
-def _tensor(table: Table) -> meta.TensorMetadata:
+def _tensor(table: FlatTable) -> meta.TensorMetadata:
     found: dict[str, Any] = {"content": ""}
     if content := table.table(3):
         found |= _content(content)
@@ -68,7 +68,7 @@ def _tensor(table: Table) -> meta.TensorMetadata:
     )
 
 
-def _content(table: Table) -> dict[str, Any]:
+def _content(table: FlatTable) -> dict[str, Any]:
     kind, properties = table.choice(0, meta.CONTENTS), table.table(1)
     if properties and kind == "image":
         return {"content": kind, "color_space": properties.choice(0, meta.COLOR_SPACES)}
@@ -82,7 +82,7 @@ def _content(table: Table) -> dict[str, Any]:
     return {"content": kind}
 
 
-def _process_unit(kind: str, options: Table) -> dict[str, Any]:
+def _process_unit(kind: str, options: FlatTable) -> dict[str, Any]:
     if kind == "normalization":
         return {kind: meta.Normalization(options.numbers(0, "f"), options.numbers(1, "f"))}
     if kind == "calibration":
@@ -93,7 +93,7 @@ def _process_unit(kind: str, options: Table) -> dict[str, Any]:
     return {}
 
 
-def _detector(root: Table) -> meta.DetectorMetadata:
+def _detector(root: FlatTable) -> meta.DetectorMetadata:
     anchor_options, decoding = root.table(1), root.table(2)
     fixed = anchor_options.table(0) if anchor_options else None
     if fixed is None or decoding is None:
@@ -106,7 +106,7 @@ def _detector(root: Table) -> meta.DetectorMetadata:
     return meta.DetectorMetadata(_anchors(fixed), **options)
 
 
-def _anchors(fixed: Table) -> NDArray[np.float32]:
+def _anchors(fixed: FlatTable) -> NDArray[np.float32]:
     """Each anchor is a table, and there are tens of thousands, so they are read all at once."""
     start, count = fixed.span(0, 4)
     if count > MAX_ANCHORS:

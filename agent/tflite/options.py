@@ -3,13 +3,15 @@
 from typing import Any
 
 from agent.tflite.schema import OPTIONS
-from agent.tflite.tables import Table
+from agent.tflite.tables import FlatTable
 
 MAX_CUSTOM_OPTIONS = 64
 MAX_CUSTOM_OPTIONS_BYTES = 4096  # longer ones hold a compiled program, not settings
 
 
-def read_builtin_options(name: str, code: int, table: Table | None) -> tuple[dict[str, Any], bool]:
+def read_builtin_options(
+    name: str, code: int, table: FlatTable | None
+) -> tuple[dict[str, Any], bool]:
     """An operator's options, and whether they hold all that the file says."""
     if table is None:
         return {}, True

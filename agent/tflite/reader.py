@@ -10,7 +10,7 @@ from agent.support.errors import InputError
 from agent.tflite import schema
 from agent.tflite.graph import ABSENT, Graph, Operator, Quantization, Tensor
 from agent.tflite.options import read_builtin_options, read_custom_options
-from agent.tflite.tables import Damaged, Source, Table, reporting_damage
+from agent.tflite.tables import Damaged, FlatBuffer, FlatTable, reporting_damage
 
 MAX_TENSORS = 100_000
 MAX_OPERATORS = 50_000
@@ -26,7 +26,7 @@ def read_graph(content: bytes) -> Graph:
     if content[4:8] != schema.FILE_IDENTIFIER:
         raise InputError(f"not a TFLite model: expected 'TFL3' at byte 4, found {_kind(content)}")
     with reporting_damage("the model"):
-        return _read_model(Source(content).root())
+        return _read_model(FlatBuffer(content).root())
 
 
 def _kind(content: bytes) -> str:
@@ -44,7 +44,7 @@ def _kind(content: bytes) -> str:
     return f"a file that starts with {content[:8]!r}"
 
 
-def _read_model(model: Table) -> Graph:
+def _read_model(model: FlatTable) -> Graph:
     subgraphs = model.tables(2, MAX_SUBGRAPHS, "subgraphs")
     if not subgraphs:
         raise Damaged("it has no graph")
@@ -70,7 +70,7 @@ def _read_model(model: Table) -> Graph:
     )
 
 
-def _indices(table: Table, slot: int, least: int, tensor_count: int) -> tuple[int, ...]:
+def _indices(table: FlatTable, slot: int, least: int, tensor_count: int) -> tuple[int, ...]:
     indices = table.numbers(slot, "i")
     for index in indices:
         if not least <= index < tensor_count:
@@ -78,7 +78,7 @@ def _indices(table: Table, slot: int, least: int, tensor_count: int) -> tuple[in
     return indices
 
 
-def _outside_span(table: Table, slot: int) -> _Span | None:
+def _outside_span(table: FlatTable, slot: int) -> _Span | None:
     """Newer exporters put large data after the FlatBuffer, and give its offset and size."""
     start = table.scalar(slot, "Q")
     if start <= 1:
@@ -89,7 +89,7 @@ def _outside_span(table: Table, slot: int) -> _Span | None:
     return start, size
 
 
-def _buffer_span(table: Table) -> _Span:
+def _buffer_span(table: FlatTable) -> _Span:
     return _outside_span(table, 1) or table.span(0)
 
 
@@ -101,7 +101,7 @@ def _buffer(buffers: list[_Span], index: int) -> _Span:
     return 0, 0
 
 
-def _tensor(table: Table, buffers: list[_Span]) -> Tensor:
+def _tensor(table: FlatTable, buffers: list[_Span]) -> Tensor:
     shape = table.numbers(0, "i")
     signature = table.numbers(7, "i")
     if max(len(shape), len(signature)) > MAX_RANK or min(shape, default=0) < -1:
@@ -130,7 +130,7 @@ def _tensor(table: Table, buffers: list[_Span]) -> Tensor:
     return tensor
 
 
-def _quantization(table: Table) -> Quantization | None:
+def _quantization(table: FlatTable) -> Quantization | None:
     scale = table.numbers(2, "f")
     if not scale:
         return None
@@ -152,7 +152,7 @@ def _data(tensor: Tensor, content: bytes, start: int, size: int) -> NDArray[Any]
     return np.frombuffer(content, dtype, count, start).reshape(tensor.shape)
 
 
-def _operator_code(table: Table) -> tuple[str, bool, int]:
+def _operator_code(table: FlatTable) -> tuple[str, bool, int]:
     # Codes above 127 needed a second field; older files have only the first.
     code = max(table.scalar(0, "b"), table.scalar(3, "i"))
     version = table.scalar(2, "i", 1)
@@ -162,7 +162,7 @@ def _operator_code(table: Table) -> tuple[str, bool, int]:
     return schema.OPERATOR_NAMES[code] if known else f"BUILTIN_{code}", False, version
 
 
-def _operator(table: Table, codes: list[tuple[str, bool, int]], tensor_count: int) -> Operator:
+def _operator(table: FlatTable, codes: list[tuple[str, bool, int]], tensor_count: int) -> Operator:
     index = table.scalar(0, "I")
     if index >= len(codes):
         raise Damaged(f"it refers to operator code {index} of {len(codes)}")

@@ -3,7 +3,7 @@
 from agent.support.errors import InputError
 from agent.tflite.reader import MAX_SUBGRAPHS, MAX_TENSORS
 from agent.tflite.schema import FILE_IDENTIFIER
-from agent.tflite.tables import Source, reporting_damage
+from agent.tflite.tables import FlatBuffer, reporting_damage
 
 
 def repair(content: bytes) -> bytes:
@@ -30,7 +30,7 @@ def repair(content: bytes) -> bytes:
 def _wrong_bias_axes(content: bytes) -> list[int]:
     return [
         parameters.field(6)
-        for subgraph in Source(content).root().tables(2, MAX_SUBGRAPHS, "subgraphs")
+        for subgraph in FlatBuffer(content).root().tables(2, MAX_SUBGRAPHS, "subgraphs")
         for tensor in subgraph.tables(0, MAX_TENSORS, "tensors")
         if tensor.span(0, 4)[1] == 1 and (parameters := tensor.table(4))
         if parameters.scalar(6, "i")

@@ -32,7 +32,7 @@ def reporting_damage(subject: str) -> Iterator[None]:
         raise InputError(f"{subject} is damaged or cut short: it points past its end") from None
 
 
-class Source:
+class FlatBuffer:
     """The bytes of one FlatBuffer, and how much decoding they may still ask for."""
 
     __slots__ = ("content", "work_left")
@@ -41,8 +41,8 @@ class Source:
         self.content = content
         self.work_left = len(content) * _WORK_PER_BYTE + _WORK_ALLOWED_ANYWAY
 
-    def root(self) -> "Table":
-        return Table(self, _unsigned(self.content, 0)[0])
+    def root(self) -> "FlatTable":
+        return FlatTable(self, _unsigned(self.content, 0)[0])
 
     def spend(self, work: int) -> None:
         self.work_left -= work
@@ -50,12 +50,12 @@ class Source:
             raise Damaged("it describes far more than it holds")
 
 
-class Table:
+class FlatTable:
     """One table, whose fields are asked for by their slot in the schema."""
 
     __slots__ = ("_content", "_offsets", "position", "source")
 
-    def __init__(self, source: Source, position: int) -> None:
+    def __init__(self, source: FlatBuffer, position: int) -> None:
         content = source.content
         vtable = position - _signed(content, position)[0]
         if vtable < 0:
@@ -83,13 +83,13 @@ class Table:
         value = self.scalar(slot, "B")
         return names[value] if value < len(names) else str(value)
 
-    def table(self, slot: int) -> "Table | None":
+    def table(self, slot: int) -> "FlatTable | None":
         position = self.field(slot)
         return self.follow(position) if position else None
 
-    def follow(self, position: int) -> "Table":
+    def follow(self, position: int) -> "FlatTable":
         self.source.spend(4)
-        return Table(self.source, position + _unsigned(self._content, position)[0])
+        return FlatTable(self.source, position + _unsigned(self._content, position)[0])
 
     def span(self, slot: int, item_size: int = 1) -> tuple[int, int]:
         """Where a vector's items start, and how many there are."""
@@ -124,7 +124,7 @@ class Table:
         spans = (self._span_at(position, 1) for position in self._items(slot, limit, what))
         return tuple(self.copy(*span).decode(errors="replace") for span in spans)
 
-    def tables(self, slot: int, limit: int, what: str) -> list["Table"]:
+    def tables(self, slot: int, limit: int, what: str) -> list["FlatTable"]:
         return [self.follow(position) for position in self._items(slot, limit, what)]
 
     def _items(self, slot: int, limit: int, what: str) -> range:

@@ -18,19 +18,19 @@ Progress = Callable[[int, int | None], None]
 
 
 @dataclass(frozen=True)
-class Host:
+class CatalogHost:
     default: str
     variable: str  # names a mirror
 
 
-GITHUB = Host("https://raw.githubusercontent.com", "EDGESIGHT_GITHUB_MIRROR")
-HUGGING_FACE = Host("https://huggingface.co", "HF_ENDPOINT")
+GITHUB = CatalogHost("https://raw.githubusercontent.com", "EDGESIGHT_GITHUB_MIRROR")
+HUGGING_FACE = CatalogHost("https://huggingface.co", "HF_ENDPOINT")
 
 
 @dataclass(frozen=True)
-class Source:
+class CatalogFile:
     name: str  # in the model's folder
-    host: Host
+    host: CatalogHost
     path: str
     sha256: str
 
@@ -41,22 +41,22 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Entry:
-    sources: tuple[Source, ...]  # the model last, so that it exists only when all is there
+class CatalogEntry:
+    sources: tuple[CatalogFile, ...]  # the model last, so that it exists only when all is there
     build: Callable[[Path], bytes] | None = None  # makes the model from the sources in a folder
     built_sha256: str | None = None  # for a built model that has no checksum stored with it
 
 
-def _coral(name: str, file: str, sha256: str) -> Source:
+def _coral(name: str, file: str, sha256: str) -> CatalogFile:
     revision = "104342d2d3480b3e66203073dac24f4e2dbb4c41"
-    return Source(name, GITHUB, f"google-coral/test_data/{revision}/{file}", sha256)
+    return CatalogFile(name, GITHUB, f"google-coral/test_data/{revision}/{file}", sha256)
 
 
-def _tflite_support(file: str, sha256: str) -> Source:
+def _tflite_support(file: str, sha256: str) -> CatalogFile:
     revision = "dd3362ea685bb7ab1f7268c81ec567d3b720ae57"
     folder = "tensorflow_lite_support/cc/test/testdata/task/vision"
     path = f"tensorflow/tflite-support/{revision}/{folder}/{file}"
-    return Source(MODEL_FILE, GITHUB, path, sha256)
+    return CatalogFile(MODEL_FILE, GITHUB, path, sha256)
 
 
 def _build_resnet18(folder: Path) -> bytes:
@@ -75,16 +75,16 @@ _IMAGENET_LABELS = _coral(
     "b8aaeb5630c62626a7d124a05c0e14230a7ffdd2136a31d0190a4fb71c1d82f1",
 )
 
-CATALOG: dict[str, Entry] = {
-    "resnet18": Entry(
+CATALOG: dict[str, CatalogEntry] = {
+    "resnet18": CatalogEntry(
         (
-            Source(
+            CatalogFile(
                 "names.json",
                 HUGGING_FACE,
                 "microsoft/resnet-50/resolve/main/config.json",
                 "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
             ),
-            Source(
+            CatalogFile(
                 "model.safetensors",
                 HUGGING_FACE,
                 "timm/resnet18.a1_in1k/resolve/main/model.safetensors",
@@ -94,7 +94,7 @@ CATALOG: dict[str, Entry] = {
         build=_build_resnet18,
         built_sha256="9413f977c6c3049d4e6f5c2b646a56ea03652d06178ea7be003d9273838ce5de",
     ),
-    "ssd": Entry(
+    "ssd": CatalogEntry(
         (
             _tflite_support(
                 "coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite",
@@ -102,7 +102,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "mobilenet": Entry(
+    "mobilenet": CatalogEntry(
         (
             _IMAGENET_LABELS,
             _coral(
@@ -112,7 +112,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "mobilenet-small": Entry(
+    "mobilenet-small": CatalogEntry(
         (
             _IMAGENET_LABELS,
             _coral(
@@ -127,7 +127,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "bird": Entry(
+    "bird": CatalogEntry(
         (
             _coral(
                 "labels.txt",
@@ -141,7 +141,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "deeplab": Entry(
+    "deeplab": CatalogEntry(
         (
             _tflite_support(
                 "deeplabv3.tflite",
@@ -149,7 +149,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "movenet": Entry(
+    "movenet": CatalogEntry(
         (
             _coral(
                 MODEL_FILE,
@@ -158,7 +158,7 @@ CATALOG: dict[str, Entry] = {
             ),
         ),
     ),
-    "embedder": Entry(
+    "embedder": CatalogEntry(
         (
             _coral(
                 MODEL_FILE,
@@ -195,7 +195,7 @@ def _checksum_file(model: Path) -> Path:
     return model.parent.with_suffix(".sha256")
 
 
-def _is_sound(entry: Entry, model: Path) -> bool:
+def _is_sound(entry: CatalogEntry, model: Path) -> bool:
     try:
         if not entry.build:
             return all(sha256_of(model.with_name(one.name)) == one.sha256 for one in entry.sources)
@@ -205,7 +205,7 @@ def _is_sound(entry: Entry, model: Path) -> bool:
         return False
 
 
-def _fetch_alone(entry: Entry, model: Path, progress: Progress | None) -> None:
+def _fetch_alone(entry: CatalogEntry, model: Path, progress: Progress | None) -> None:
     """Holds a lock, since two programs continuing one partial download would garble it."""
     from agent.support.download import download
 

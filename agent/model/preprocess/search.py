@@ -19,7 +19,7 @@ _FITS = ("stretch", "crop", "letterbox")
 
 
 @dataclass
-class Trial:
+class FeedingTrial:
     """One way of feeding the model, and how well it gave the known answers."""
 
     fit: str
@@ -32,7 +32,7 @@ class Trial:
 
 def search_feeding(
     model: Model, known: Iterable[tuple[NDArray[Any], frozenset[int]]]
-) -> tuple[list[Trial], int]:
+) -> tuple[list[FeedingTrial], int]:
     """Trials, best first, and how many pictures there were. Each comes with its right classes."""
     trials = list(_plausible(model.spec))
     specs = [_fed_as(model.spec, trial) for trial in trials]
@@ -46,7 +46,7 @@ def search_feeding(
     return sorted(trials, key=lambda trial: (-trial.right, -round(trial.score, 3))), count
 
 
-def _plausible(spec: ModelSpec) -> Iterator[Trial]:
+def _plausible(spec: ModelSpec) -> Iterator[FeedingTrial]:
     """The present feeding first. What the user has set stays as it is."""
 
     def choices(value: Value[str], others: Iterable[str]) -> Iterable[str]:
@@ -61,7 +61,7 @@ def _plausible(spec: ModelSpec) -> Iterator[Trial]:
     colors = choices(spec.color, () if gray else ("rgb", "bgr"))
     for pixels, color, fit in itertools.product(ranges, colors, choices(spec.fit, _FITS)):
         step = 1 if pixels.color in (None, color) else -1  # a mean follows its channel
-        yield Trial(fit, color, pixels.mean[::step], pixels.std[::step])
+        yield FeedingTrial(fit, color, pixels.mean[::step], pixels.std[::step])
 
 
 def _alike(spec: ModelSpec, first: Pixels, second: Pixels) -> bool:
@@ -69,7 +69,7 @@ def _alike(spec: ModelSpec, first: Pixels, second: Pixels) -> bool:
     return bool(abs(one - other).max() <= 0.01 * (other.max() - other.min()))
 
 
-def _fed_as(spec: ModelSpec, trial: Trial) -> ModelSpec:
+def _fed_as(spec: ModelSpec, trial: FeedingTrial) -> ModelSpec:
     """With every class reported, so that a near miss has a score too."""
     return replace(
         spec,
