@@ -117,7 +117,7 @@ def _try_model(settings: ModelSettings, cache: Path, read_picture: ReadPicture) 
         result = "compiled for an Edge TPU, so only a device can run it"
     else:
         model = load_model(settings, InferenceSettings(tune=False, threads=1), cache)
-        model.run(np.full((480, 640, 3), 128, np.uint8))
+        model.find(np.full((480, 640, 3), 128, np.uint8))
         check_expectations(model, settings.expect, read_picture)
         spec = model.spec
         result = "runs here, and gives the expected answers" if settings.expect else "runs here"

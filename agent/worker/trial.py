@@ -69,8 +69,8 @@ def _try(request: TrialRequest) -> None:
             on_cpu, msgspec.structs.replace(request.inference, tune=tune), cache_dir()
         )
         try:
-            model.run(grey)
-            model.run(noise)
+            model.find(grey)
+            model.find(noise)
         except EdgesightError as error:
             raise PushProblem(Code.BAD_OUTPUT, str(error)) from None
         if tune == request.inference.tune:
