@@ -10,6 +10,8 @@ from urllib.parse import unquote
 
 from paho.mqtt.client import DISCONNECT, PINGREQ, PINGRESP, PUBACK, PUBREC, Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from agent.config.mqtt import MqttSettings, TlsSettings
 from agent.link.reasons import FIRST_FAILURE
@@ -17,6 +19,7 @@ from agent.support.errors import InputError, one_line
 from agent.support.files import read_text
 
 CONNECT_SECONDS = 10.0
+SESSION_SECONDS = 7 * 86_400
 MAX_PASSWORD_FILE_BYTES = 4096
 MAX_INCOMING_BYTES = 8 * 2**20
 _READ_BYTES = 2**18
@@ -65,12 +68,13 @@ def broker_name(mqtt: MqttSettings) -> str:
     return f"{mqtt.address.scheme}://{mqtt.address.hostname}:{mqtt.port}"
 
 
-def make_client(mqtt: MqttSettings, client_id: str) -> MqttClient:
+def make_client(mqtt: MqttSettings, client_id: str, keep_session: bool = False) -> MqttClient:
     """Files are read at each call, so renewed certificates and passwords need no restart."""
     address = mqtt.address
     client = MqttClient(
         CallbackAPIVersion.VERSION2,
         client_id=client_id,
+        clean_session=None if mqtt.protocol == "5" else not keep_session,
         protocol=MQTTv5 if mqtt.protocol == "5" else MQTTv311,
         transport="websockets" if address.scheme.startswith("ws") else "tcp",
         reconnect_on_failure=False,
@@ -84,6 +88,15 @@ def make_client(mqtt: MqttSettings, client_id: str) -> MqttClient:
     if mqtt.encrypted:
         client.tls_set_context(_tls_context(mqtt.tls))
     return client
+
+
+def session_options(mqtt: MqttSettings, keep_session: bool) -> dict[str, Any]:
+    """For `connect`: MQTT 5 asks there for a session to be kept."""
+    if not (keep_session and mqtt.protocol == "5"):
+        return {}
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    properties.SessionExpiryInterval = SESSION_SECONDS
+    return {"clean_start": False, "properties": properties}
 
 
 def _password(mqtt: MqttSettings) -> str | None:

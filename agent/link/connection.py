@@ -16,7 +16,14 @@ from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from agent.config.mqtt import MqttSettings
-from agent.link.client import CONNECT_SECONDS, MqttClient, broker_name, explain, make_client
+from agent.link.client import (
+    CONNECT_SECONDS,
+    MqttClient,
+    broker_name,
+    explain,
+    make_client,
+    session_options,
+)
 from agent.link.reasons import Limits
 from agent.support.errors import Failure, InputError
 from agent.support.threads import abandonable
@@ -68,13 +75,16 @@ class Connection:
         #: Resolves to the reason for the end.
         self.ended: asyncio.Future[str] = self._loop.create_future()
 
-    async def open(self, mqtt: MqttSettings, client_id: str, will: Will | None) -> None:
+    async def open(
+        self, mqtt: MqttSettings, client_id: str, will: Will | None, keep_session: bool = False
+    ) -> None:
         def dial() -> MqttClient:
-            client = make_client(mqtt, client_id)
+            client = make_client(mqtt, client_id, keep_session)
             client.max_inflight_messages = 0  # The sender keeps the count.
             if will:
                 client.will_set(will.topic, will.payload, min(mqtt.qos, 1), will.retain)
-            client.connect(mqtt.address.hostname or "", mqtt.port, mqtt.keepalive)
+            options = session_options(mqtt, keep_session)
+            client.connect(mqtt.address.hostname or "", mqtt.port, mqtt.keepalive, **options)
             return client
 
         reached = False

@@ -57,8 +57,12 @@ class Link:
         mqtt: MqttSettings,
         client_id: str | None = None,
         will: tuple[str, bytes] | None = None,
+        *,
+        keep_session: bool = False,
     ) -> None:
+        """With `keep_session`, the broker holds messages for `client_id` while it is away."""
         self.mqtt = mqtt
+        self._keep_session = keep_session
         self.client_id = client_id or f"edgesight-{uuid.uuid4().hex[:12]}"
         self.on_connect: list[Callable[[], None]] = []
         self.on_disconnect: list[Callable[[], None]] = []
@@ -269,7 +273,7 @@ class Link:
 
         async def attempt(will: Will | None) -> Connection:
             connection = Connection(self._dispatch, learnt.limits)
-            await connection.open(broker, self.client_id, will)
+            await connection.open(broker, self.client_id, will, self._keep_session)
             return connection
 
         began = time.monotonic()

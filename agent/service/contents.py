@@ -29,7 +29,9 @@ def unit_text(python: Path | None = None, needed: list[Path] | None = None) -> s
     """The unit, set to run the installation that `python` belongs to, from the `needed` folders."""
     python = python or Path(sys.executable)
     if needed is None:
-        needed = [Path(sys.prefix), Path(sys.base_prefix), Path(agent.__file__).parent]
+        package = Path(agent.__file__).parent
+        # Plug-ins import the public package.
+        needed = [Path(sys.prefix), Path(sys.base_prefix), package, package.with_name("edgesight")]
     script = python.with_name("edgesight")
     program = _word(script) if script.exists() else f"{_word(python)} -P -m agent"
     text = (_FILES / UNIT_NAME).read_text().replace(_USUAL_PROGRAM, program)
