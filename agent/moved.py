@@ -11,16 +11,18 @@ from typing import Any
 #: "Old=module:New" is a name that changed. Everything is under `agent`.
 MOVED: dict[str, tuple[str, ...]] = {
     "daemon.device": ("Device=daemon.device:RunningDevice",),
+    "daemon.extras": ("run_extras=daemon.parts:run_parts",),
     "daemon.homeassistant": ("daemon.homeassistant.discovery",),
     "daemon.homeassistant_entities": ("daemon.homeassistant.entities",),
     "daemon.outbox": ("daemon.outbox.outbox",),
     "daemon.outbox_queue": ("daemon.outbox.queue", "Entry=daemon.outbox.queue:QueuedMessage"),
     "daemon.outbox_store": ("daemon.outbox.store",),
-    "daemon.supervisor": ("daemon.board",),
+    "daemon.supervisor": ("daemon.board", "daemon.worker_reports"),
     "daemon.worker_host": (
-        "Worker=daemon.worker_host:WorkerControl",
-        "Listener=daemon.worker_host:WorkerListener",
-        "Report=daemon.worker_host:WorkerReport",
+        "daemon.worker_restarts",
+        "Worker=daemon.worker_control:WorkerControl",
+        "Listener=daemon.worker_control:WorkerListener",
+        "Report=daemon.worker_control:WorkerReport",
     ),
     "demo.stage": ("demo.processes",),
     "doctor.examination": ("doctor.checks",),

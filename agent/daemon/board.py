@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agent.messages.payloads import Board
+from agent.daemon.device import RunningDevice
+from agent.messages.payloads import Board, State
 from agent.support.threads import abandonable
 
 SYS = Path("/sys")
@@ -61,6 +62,28 @@ def earlier_throttling(root: Path = SYS) -> list[str]:
 def firmware_flags(root: Path = SYS, ask: Ask = ask_firmware) -> int | None:
     flags = next(_numbers(root, "devices/platform/soc*/*firmware/get_throttled", base=16), None)
     return ask() if flags is None else flags
+
+
+async def run_board(device: RunningDevice) -> None:
+    """Keep the board's readings in `state` until cancelled."""
+    latest = Board()
+
+    def take(board: Board) -> None:
+        nonlocal latest
+        latest = board
+        device.problems.set("board", ", ".join(board.throttled or ()) or None)
+
+    def add_to_state(state: State) -> None:
+        if latest.temperature_c is not None:
+            state.temperature_c = latest.temperature_c
+        if latest.throttled is not None:
+            state.throttled = latest.throttled
+
+    device.on_state.append(add_to_state)
+    try:
+        await BoardWatch().run(take)
+    finally:
+        device.on_state.remove(add_to_state)
 
 
 class BoardWatch:

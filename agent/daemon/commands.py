@@ -13,9 +13,9 @@ from agent.config.documents import parse_document
 from agent.daemon.device import RunningDevice
 from agent.daemon.publisher import Publisher
 from agent.daemon.replies import Replies
-from agent.daemon.worker_host import WorkerControl
+from agent.daemon.worker_control import WorkerControl
 from agent.link.link import Link, Message
-from agent.messages.payloads import Command, CommandId, Reply, encode
+from agent.messages.payloads import Command, CommandId, Reply, State, encode
 from agent.messages.worker import Trigger
 from agent.support.errors import EdgesightError, Failure, InputError, one_line
 from agent.support.files import decode_text
@@ -55,6 +55,10 @@ class Commands:
         }
         self.paused: set[str] = set()
         link.subscribe(device.topics.command, self._received)
+
+    def add_to_state(self, state: State) -> None:
+        for name, camera in state.cameras.items():
+            camera.paused = name in self.paused
 
     async def close(self) -> None:
         """Answer what is still under way, and hand the last replies to the broker."""

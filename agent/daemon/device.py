@@ -1,30 +1,80 @@
-"""The running device, as the web page and Home Assistant discovery see it."""
+"""The running device: what is true of it now, and the lists through which parts hear of it."""
 
+import platform
+import time
+import uuid
 from collections.abc import Callable
-from typing import Protocol
 
+import msgspec
+
+from agent import __version__
 from agent.config.settings import Settings
-from agent.messages.payloads import State, Summary
+from agent.daemon.worker_control import WorkerControl
+from agent.messages.payloads import CameraState, ModelState, State, Summary, timestamp
 from agent.messages.topics import Topics
-from agent.messages.worker import Observed, View
+from agent.messages.worker import Heartbeat, Observed, TakePicture, View
 from agent.support.problems import Problems
 
 
-class RunningDevice(Protocol):
-    topics: Topics
-    problems: Problems
-    #: In force: the local file with any overlay.
-    settings: Settings
-    #: Each loaded model's reportable labels.
-    labels: dict[str, list[str]]
-    #: Each loaded model's task; it changes together with `labels`.
-    tasks: dict[str, str]
-    summaries: dict[str, Summary]
-    #: Called when `settings` or `labels` change.
-    on_change: list[Callable[[], None]]
-    on_observed: list[Callable[[Observed], None]]
+class RunningDevice:
+    def __init__(self, settings: Settings, worker: WorkerControl) -> None:
+        self.topics = Topics(settings.mqtt.prefix, settings.device_id)
+        self.boot = uuid.uuid4().hex
+        self.started = time.monotonic()
+        self.problems = Problems()
+        #: In force: the local file with any overlay.
+        self.settings = settings
+        self.config_version = 0
+        #: The worker's latest; empty while none is up.
+        self.heartbeat = Heartbeat()
+        #: Each loaded model's reportable labels.
+        self.labels: dict[str, list[str]] = {}
+        #: Each loaded model's task; it changes together with `labels`.
+        self.tasks: dict[str, str] = {}
+        self.summaries: dict[str, Summary] = {}
+        #: Called when `settings` or `labels` change.
+        self.on_change: list[Callable[[], None]] = []
+        #: Called with each frame's result, events and summary, once they have their `seq`.
+        self.on_observed: list[Callable[[Observed], None]] = []
+        #: Each fills in its own fields of a `state`. That is twice a second, so it must be quick.
+        self.on_state: list[Callable[[State], None]] = []
+        self._worker = worker
 
-    def state(self) -> State: ...
+    def changed(self) -> None:
+        for listener in list(self.on_change):
+            listener()
 
     async def picture(self, camera: str, view: View, max_width: int | None = None) -> bytes:
         """A fresh JPEG. Raises Failure when the camera cannot give one."""
+        answer = await self._worker.ask(lambda number: TakePicture(number, camera, view, max_width))
+        return answer.jpeg or b""
+
+    def state(self) -> State:
+        heartbeat, problems = self.heartbeat, self.problems.lines()
+        cameras = {
+            name: msgspec.structs.replace(
+                heartbeat.cameras.get(name, CameraState(state="starting")),
+                model=self.settings.model_of(name),
+            )
+            for name in self.settings.cameras
+        }
+        state = State(
+            device=self.topics.device,
+            group=self.settings.device.group,
+            boot=self.boot,
+            time=timestamp(time.time()),
+            uptime_ms=round((time.monotonic() - self.started) * 1000),
+            health="degraded" if problems else "ok",
+            problems=problems,
+            versions={"edgesight": __version__, "python": platform.python_version()}
+            | heartbeat.versions,
+            config_version=self.config_version,
+            cameras=cameras,
+            models={
+                name: heartbeat.models.get(name, ModelState(state="loading"))
+                for name in self.settings.models
+            },
+        )
+        for add_to in self.on_state:
+            add_to(state)
+        return state

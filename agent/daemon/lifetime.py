@@ -12,7 +12,7 @@ from agent.support.errors import EdgesightError, one_line
 log = logging.getLogger(__name__)
 
 
-def _foundations(settings: Settings) -> object:
+def _fixed_settings(settings: Settings) -> object:
     """What a running supervisor cannot change."""
     return settings.device_id, settings.state_path, settings.mqtt, settings.outbox
 
@@ -51,7 +51,7 @@ class Daemon:
             supervisor.notifier.reloading()
             try:
                 local = load_config(self._local.path)
-                if _foundations(local.settings) == _foundations(self._local.settings):
+                if _fixed_settings(local.settings) == _fixed_settings(self._local.settings):
                     await supervisor.reload(local)
                 else:
                     self._start_again = True

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from agent.daemon.outbox.outbox import Outbox
 from agent.link.link import Link, Outcome
-from agent.messages.payloads import Event, Header, Summary, encode, timestamp
+from agent.messages.payloads import Event, Header, OutboxState, State, Summary, encode, timestamp
 from agent.messages.topics import Topics
 from agent.messages.worker import Observed
 from agent.support.errors import Failure
@@ -40,6 +40,15 @@ class Publisher:
     def has_room(self) -> bool:
         """For a picture."""
         return not self._outbox.backlog and self._snapshot_bytes < MAX_SNAPSHOT_BYTES_IN_FLIGHT
+
+    @property
+    def congested(self) -> bool:
+        return self._link.connected and not self.has_room
+
+    def add_to_state(self, state: State) -> None:
+        state.outbox = OutboxState(depth=self._outbox.depth, dropped=self._outbox.dropped)
+        state.snapshots_dropped = self.snapshots_dropped
+        state.bytes_sent = self._link.bytes_sent
 
     def publish(self, observed: Observed) -> None:
         camera, room = observed.camera, self.has_room

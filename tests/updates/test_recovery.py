@@ -141,7 +141,7 @@ def test_a_file_that_rots_under_a_running_device_is_fetched_again(tmp_path, devi
             file.write_bytes(b"rotten")
             heartbeat = supervisor._worker._heartbeat(0)
             heartbeat.problems = {"model default": "it is damaged"}
-            supervisor.worker_said(heartbeat)
+            supervisor._reports.worker_said(heartbeat)
             await until(lambda: file.exists() and file.read_bytes() == MODEL)
             await healthy(supervisor, 7)
 

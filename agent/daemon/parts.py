@@ -1,0 +1,82 @@
+"""The parts that results do not depend on, each imported and run only while its setting is on."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from agent.config.settings import Settings
+from agent.daemon.device import RunningDevice
+from agent.link.link import Link
+from agent.support.errors import one_line
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    #: The subject of its problems.
+    name: str
+    #: Its share of the settings. It runs while this is true, and starts afresh when this changes.
+    setting: Callable[[Settings], object]
+    #: Runs until cancelled. At a stop that comes after the last event, and its clean-up is awaited.
+    run: Callable[[RunningDevice, Link], Awaitable[None]]
+
+
+async def _board(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.board import run_board
+
+    await run_board(device)
+
+
+async def _discovery(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.homeassistant.discovery import run_discovery
+
+    await run_discovery(device, link)
+
+
+async def _web(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.web.server import run_web
+
+    await run_web(device)
+
+
+PARTS = (
+    Part("board", lambda settings: True, _board),
+    Part("homeassistant", lambda settings: settings.homeassistant, _discovery),
+    Part("web", lambda settings: settings.web, _web),
+)
+
+
+async def run_parts(device: RunningDevice, link: Link) -> None:
+    # Unlike gather, a cancelled group waits for every part to clean up.
+    async with asyncio.TaskGroup() as group:
+        for part in PARTS:
+            group.create_task(_follow(part, device, link))
+
+
+async def _follow(part: Part, device: RunningDevice, link: Link) -> None:
+    """Start, restart and stop one part as its section of the settings changes."""
+
+    async def guarded() -> None:
+        try:
+            await part.run(device, link)
+        except Exception as error:
+            # An optional part must not take the results down with it.
+            log.exception("%s stopped", part.name)
+            device.problems.set(part.name, f"stopped: {one_line(error)}")
+
+    changed = asyncio.Event()
+    device.on_change.append(changed.set)
+    while True:
+        section = part.setting(device.settings)
+        task = asyncio.create_task(guarded()) if section else None
+        try:
+            while part.setting(device.settings) == section:
+                await changed.wait()
+                changed.clear()
+        finally:
+            if task:
+                task.cancel()
+                await asyncio.wait([task])
+        device.problems.set(part.name, None)
