@@ -10,6 +10,7 @@ from typing import Any
 #: Each released module, and where its names are now. A plain entry is a module to look in;
 #: "Old=module:New" is a name that changed. Everything is under `agent`.
 MOVED: dict[str, tuple[str, ...]] = {
+    "cli.sending": ("make_author=cli.sending:make_signer",),
     "daemon.device": ("Device=daemon.device:RunningDevice",),
     "daemon.extras": ("run_extras=daemon.parts:run_parts",),
     "daemon.homeassistant": ("daemon.homeassistant.discovery",),

@@ -193,7 +193,7 @@ def test_a_port_in_use_is_a_problem_until_it_is_free(serve, loop, monkeypatch):
 
 
 def test_it_loads_nothing_heavy():
-    parts = "agent.daemon.web.server, agent.daemon.homeassistant.discovery"
+    parts = "agent.daemon.lifetime, agent.daemon.web.server, agent.daemon.homeassistant.discovery"
     script = f"import sys, {parts}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "cv2", "prometheus_client"} & set(loaded)

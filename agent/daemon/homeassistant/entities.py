@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from agent.config.camera import CameraSettings, EventType, line_directions
 from agent.messages.topics import Topics
+from agent.model.tasks import Task
 
 #: A model with up to this many labels gets entities for them all.
 MAX_AUTOMATIC_LABELS = 12
@@ -25,7 +26,7 @@ def choose_labels(labels: Sequence[str], task: str, wanted: Sequence[str] | None
     if wanted is None:
         if len(distinct) <= MAX_AUTOMATIC_LABELS:
             return distinct
-        wanted = () if task == "classification" else USUAL_LABELS
+        wanted = USUAL_LABELS if Task(task).behaviour.tracked else ()
     folded = {label.strip().casefold() for label in wanted}
     return [label for label in distinct if label.casefold() in folded]
 
@@ -194,7 +195,7 @@ class CameraEntities:
         # Home Assistant reads the state "None" as unknown, and it is a common name for a class.
         current = "('none' if value_json.label in (none, 'None') else value_json.label[:255])"
         yield self._from_summary("sensor", ["class"], "class", _value(current), icon="mdi:tag")
-        if task == "classification":
+        if not Task(task).behaviour.tracked:
             for label in labels:
                 template = _on_if(f"value_json.label == {_literal(label)}")
                 yield self._from_summary("binary_sensor", ["is", label], label, template)
