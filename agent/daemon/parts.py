@@ -1,4 +1,4 @@
-"""The parts that results do not depend on, each imported and run only while its setting is on."""
+"""The parts that results do not depend on. One that is off is not even imported."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from agent.config.settings import Settings
+from agent.daemon.board import run_board
 from agent.daemon.device import RunningDevice
 from agent.link.link import Link
 from agent.support.errors import one_line
@@ -24,8 +25,6 @@ class Part:
 
 
 async def _board(device: RunningDevice, link: Link) -> None:
-    from agent.daemon.board import run_board
-
     await run_board(device)
 
 

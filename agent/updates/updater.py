@@ -57,7 +57,7 @@ class Updater:
             self._saved, self._switcher, fetcher, tester or try_model, self._reporter
         )
         self._inbox: deque[Message] = deque(maxlen=MAX_WAITING_MESSAGES)
-        self._mail = asyncio.Event()
+        self._inbox_filled = asyncio.Event()
         self._turn = asyncio.Lock()
         self._job: asyncio.Task[None] | None = None
         self._closed = False
@@ -81,8 +81,8 @@ class Updater:
                     self._saved.open()
             self._resume()
             while True:
-                await self._mail.wait()
-                self._mail.clear()
+                await self._inbox_filled.wait()
+                self._inbox_filled.clear()
                 while self._inbox:
                     async with self._turn:
                         await self._consider(self._inbox.popleft())
@@ -137,7 +137,7 @@ class Updater:
 
     def _arrived(self, message: Message) -> None:
         self._inbox.append(message)
-        self._mail.set()
+        self._inbox_filled.set()
 
     async def _consider(self, message: Message) -> None:
         def decide() -> tuple[Push | Refusal | None, list[str]]:
