@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 
 from agent.config.model import ModelSettings
-from agent.messages.payloads import WireFinding
 from agent.model.bundle import locate
 from agent.model.decoders.registry import make_decoder
 from agent.model.describe import describe
+from agent.model.findings import Finding, Findings
 from agent.model.preprocess.preprocessor import Preprocessor
 from agent.runtime.session import Session
 from agent.runtime.tuning.variants import REWRITES
@@ -43,7 +43,7 @@ class Tally:
     kept: int = 0
     moves: list[float] = field(default_factory=list)
 
-    def add(self, original: list[WireFinding], rewritten: list[WireFinding]) -> None:
+    def add(self, original: Findings, rewritten: Findings) -> None:
         """A confident class is kept if it stays first; a confident object, if it is still found."""
         self.frames += 1
         self.same_top += original[0].index == rewritten[0].index
@@ -65,11 +65,11 @@ class Tally:
         ]
 
 
-def overlap(first: WireFinding, second: WireFinding) -> float:
+def overlap(first: Finding, second: Finding) -> float:
     return box_overlap(first.box, second.box) if first.box and second.box else 1.0
 
 
-def is_same(first: WireFinding, second: WireFinding) -> bool:
+def is_same(first: Finding, second: Finding) -> bool:
     return first.index == second.index and overlap(first, second) >= SAME_BOX
 
 
@@ -90,10 +90,10 @@ def compare(model: Path, zoo: Path, every: int) -> dict[str, Tally]:
     shipped = Session(model)
     sessions = {name: Session(write_graph(rewrite(graph))) for name, rewrite in REWRITES.items()}
 
-    def findings(session: Session, frame: np.ndarray) -> list[WireFinding]:
+    def findings(session: Session, frame: np.ndarray) -> Findings:
         placement = preprocessor.write(frame, session.input())
         session.invoke()
-        return decoder(session.outputs(), placement, size=frame.shape[1::-1]).findings
+        return decoder.find(session.outputs(), placement, frame.shape[1::-1])
 
     tallies = {name: Tally() for name in sessions}
     for frame in frames(zoo, every):

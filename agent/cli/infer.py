@@ -69,9 +69,9 @@ def command(
     with progress_bar("frames", total, shown=total >= LONG_INPUT) as update:
         for source, frame, position, image in iter_media(files, pass_over):
             path, start = Path(source), time.monotonic()
-            decoded = loaded.run(image)
+            found = loaded.find(image)
             seconds, still = time.monotonic() - start, frame == 0 and is_picture(path)
-            answer = Answer(path, frame, None if still else position, image, decoded, seconds)
+            answer = Answer(path, frame, None if still else position, image, found, seconds)
             for output in outputs:
                 output.write(answer)
             update(advance=1)

@@ -14,9 +14,8 @@ import cv2
 
 from agent.cli.columns import columns
 from agent.events.drawing import annotate
-from agent.messages.payloads import ModelRef, Result, WireFinding, encode, timestamp
-from agent.model.decoded import Decoded
-from agent.model.findings import SEEN_SCORE
+from agent.messages.payloads import ModelRef, Result, encode, timestamp
+from agent.model.findings import SEEN_SCORE, Finding, Findings
 from agent.model.spec import ModelSpec
 from agent.support.errors import InputError, one_line
 from agent.support.terminal import printable
@@ -33,7 +32,7 @@ class Answer:
     frame: int
     position: float | None  # seconds into a video
     image: Image
-    decoded: Decoded
+    found: Findings
     seconds: float
 
     @property
@@ -45,7 +44,7 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def _nothing_passed(spec: ModelSpec, best: WireFinding | None) -> str:
+def _nothing_passed(spec: ModelSpec, best: Finding | None) -> str:
     seen = f"; the best was {best.label} at {best.score:g}" if best else ""
     return f"nothing reached the threshold of {spec.threshold.value:g}{seen}"
 
@@ -59,11 +58,11 @@ class Table:
             "" if answer.position is None else f", frame {answer.frame} at {answer.position:.2f} s"
         )
         width, height = answer.size
-        rows = [_cells(finding) for finding in answer.decoded.findings]
+        rows = [_cells(finding) for finding in answer.found]
         body = (
             [tuple(rows[0]), *(tuple(row.values()) for row in rows)]
             if rows
-            else [(_nothing_passed(self._spec, answer.decoded.best),)]
+            else [(_nothing_passed(self._spec, answer.found.best),)]
         )
         title = printable(f"{answer.source}{moment} ({width}×{height})")
         print(title, *columns(body), sep="\n", flush=True)
@@ -72,7 +71,7 @@ class Table:
         """Each frame has said all there is."""
 
 
-def _cells(finding: WireFinding) -> dict[str, str]:
+def _cells(finding: Finding) -> dict[str, str]:
     cells = {"label": finding.label, "score": f"{finding.score:.3f}"}
     if finding.area is not None:
         cells["area"] = f"{finding.area:.1%}"
@@ -93,7 +92,7 @@ class Messages:
         self._started = time.monotonic()
         self._numbers = itertools.count()
         self._answered: set[Path] = set()
-        self._best: dict[Path, WireFinding | None] = {}
+        self._best: dict[Path, Finding | None] = {}
 
     def write(self, answer: Answer) -> None:
         message = Result(
@@ -109,13 +108,13 @@ class Messages:
             model=ModelRef("default", self._spec.sha256),
             task=self._spec.task,
             size=answer.size,
-            results=answer.decoded.findings,
+            results=answer.found.to_wire(),
             source=click.format_filename(answer.source),
         )
         print(encode(message).decode(), flush=True)
-        if answer.decoded.findings:
+        if answer.found:
             self._answered.add(answer.source)
-        seen = filter(None, (self._best.get(answer.source), answer.decoded.best))
+        seen = filter(None, (self._best.get(answer.source), answer.found.best))
         self._best[answer.source] = max(seen, key=lambda finding: finding.score, default=None)
 
     def finish(self) -> None:
@@ -154,7 +153,7 @@ class Pictures:
         paths = ((self._folder / f"{stem}{tail}{suffix}").resolve() for tail in tails)
         path = next(path for path in paths if path not in self._taken)
         self._taken.add(path)
-        path.write_bytes(cv2.imencode(suffix, annotate(answer.image, answer.decoded))[1].tobytes())
+        path.write_bytes(cv2.imencode(suffix, annotate(answer.image, answer.found))[1].tobytes())
 
     def finish(self) -> None:
         note(f"annotated pictures: {self._copies.total()} in {self._folder}")

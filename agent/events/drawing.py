@@ -2,14 +2,13 @@
 
 import colorsys
 import unicodedata
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
 from agent.config.camera import CameraSettings
-from agent.messages.payloads import WireFinding, WireKeypoint
-from agent.model.decoded import Decoded
-from agent.model.findings import SEEN_SCORE, Mask
+from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint, Mask
 from agent.video.frames import Image
 
 Color = tuple[int, int, int]
@@ -45,10 +44,10 @@ def class_color(index: int) -> Color:
     return round(blue * 255), round(green * 255), round(red * 255)
 
 
-def annotate(frame: Image, decoded: Decoded, size: tuple[int, int] | None = None) -> Image:
+def annotate(frame: Image, decoded: Findings, size: tuple[int, int] | None = None) -> Image:
     """A copy of the frame with the findings, which are in pixels of `size`, drawn on it."""
     canvas = _Canvas(frame.copy(), size or (frame.shape[1], frame.shape[0]))
-    boxed = [finding for finding in decoded.findings if finding.box]
+    boxed = [finding for finding in decoded if finding.box]
     anchors: dict[int, tuple[int, int]] = {}
     if decoded.mask is not None:
         anchors = canvas.masks(decoded.mask, [finding.index for finding in boxed])
@@ -62,7 +61,7 @@ def annotate(frame: Image, decoded: Decoded, size: tuple[int, int] | None = None
         if finding.keypoints:
             top -= 8 * canvas.line  # clear of the face
         canvas.caption(finding, *anchors.get(finding.index, (left, top)))
-    for finding in [finding for finding in decoded.findings if not finding.box][:_MOST_CLASS_LINES]:
+    for finding in [finding for finding in decoded if not finding.box][:_MOST_CLASS_LINES]:
         canvas.caption(finding, 0, 0)
     return canvas.image
 
@@ -98,11 +97,11 @@ class _Canvas:
     def _point(self, x: float, y: float) -> tuple[int, int]:
         return round(x * self._across), round(y * self._down)
 
-    def scaled_box(self, finding: WireFinding) -> Rectangle:
+    def scaled_box(self, finding: Finding) -> Rectangle:
         left, top, right, bottom = finding.box or (0, 0, 0, 0)
         return *self._point(left, top), *self._point(right, bottom)
 
-    def outline(self, finding: WireFinding) -> None:
+    def outline(self, finding: Finding) -> None:
         left, top, right, bottom = self.scaled_box(finding)
         color = class_color(finding.index)
         cv2.rectangle(self.image, (left, top), (right - 1, bottom - 1), color, self.line)
@@ -128,7 +127,7 @@ class _Canvas:
             anchors[index] = (left + x - round(80 * self._font_scale), top + y)
         return anchors
 
-    def skeleton(self, keypoints: list[WireKeypoint]) -> None:
+    def skeleton(self, keypoints: Iterable[Keypoint]) -> None:
         seen = {k.name: self._point(k.x, k.y) for k in keypoints if k.score >= SEEN_SCORE}
         bones = [(start, end) for start, end in _BONES if start in seen and end in seen]
         for start, end in bones:
@@ -141,7 +140,7 @@ class _Canvas:
             cv2.circle(self.image, point, self.line + 2, (0, 0, 0), -1, cv2.LINE_AA)
             cv2.circle(self.image, point, self.line + 1, (255, 255, 255), -1, cv2.LINE_AA)
 
-    def caption(self, finding: WireFinding, left: int, bottom: int) -> None:
+    def caption(self, finding: Finding, left: int, bottom: int) -> None:
         """Sits on the point given, or as near below as keeps it visible and clear of others."""
         text = _caption_text(finding)
         weight = max(1, round(self._font_scale * 1.4))
@@ -163,7 +162,7 @@ class _Canvas:
         cv2.putText(self.image, text, origin, _FONT, self._font_scale, ink, weight, cv2.LINE_AA)
 
 
-def _caption_text(finding: WireFinding) -> str:
+def _caption_text(finding: Finding) -> str:
     # OpenCV 4's font has ASCII only.
     label = unicodedata.normalize("NFKD", finding.label).encode("ascii", "ignore").decode().strip()
     if len(label) > _LONGEST_CAPTION:

@@ -4,25 +4,22 @@ import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
-from agent.events.happenings import lasted
+from agent.events.durations import lasted
 from agent.events.picture_store import store_for
 from agent.messages.payloads import Event, timestamp
+from agent.model.findings import Findings
 from agent.video.frames import Frame, shrink
-
-if TYPE_CHECKING:
-    from agent.model.decoded import Decoded
 
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0
 MAX_NAME_CHARACTERS = 40
 
 
-class Pictures:
+class PictureTaker:
     def __init__(self, camera_name: str, settings: CameraSettings, state_dir: Path) -> None:
         self._settings = settings
         self._snapshot = SnapshotSettings() if settings.snapshot is True else settings.snapshot
@@ -36,7 +33,7 @@ class Pictures:
     def problem(self) -> str | None:
         return self._store.problem if self._save else None
 
-    def attach(self, frame: Frame, decoded: "Decoded", events: list[Event]) -> bytes | None:
+    def attach(self, frame: Frame, decoded: Findings, events: list[Event]) -> bytes | None:
         """Names this frame's pictures in its events. Returns the snapshot to send, if any."""
         if self._save:
             self._keep(self._save, frame, decoded, events)
@@ -59,7 +56,7 @@ class Pictures:
         return encode_view(frame, drawn, self._settings, rules.max_width, rules.quality)
 
     def _keep(
-        self, rules: SaveSettings, frame: Frame, decoded: "Decoded", events: list[Event]
+        self, rules: SaveSettings, frame: Frame, decoded: Findings, events: list[Event]
     ) -> None:
         if event := next((event for event in events if event.type in rules.chosen_events), None):
             name = _file_name(frame, event.type, event.label)
@@ -80,7 +77,7 @@ class Pictures:
 
 def encode_view(
     frame: Frame,
-    decoded: "Decoded | None",
+    decoded: Findings | None,
     settings: CameraSettings,
     max_width: int | None = None,
     quality: int | None = None,
@@ -103,8 +100,8 @@ def encode_view(
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def _why(rules: SaveSettings, decoded: "Decoded") -> tuple[str, str] | None:
-    for rank, finding in enumerate(decoded.findings if rules.labels else ()):
+def _why(rules: SaveSettings, decoded: Findings) -> tuple[str, str] | None:
+    for rank, finding in enumerate(decoded if rules.labels else ()):
         # A classifier's runners-up are not in the picture.
         if (finding.box or rank == 0) and _among(finding.label, rules.labels):
             return "seen", finding.label

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent.config.camera import CameraSettings, line_directions
-from agent.events.happenings import Happening, lasted
+from agent.events.durations import lasted
+from agent.events.event_fields import EventFields
 from agent.events.top_label import TopLabel
 from agent.events.tracking import Track, Tracker
 from agent.events.zones import Area, Crossing, Stay, anchor_of
-from agent.messages.payloads import WireFinding
+from agent.model.findings import Finding, Findings
+from agent.model.tasks import Task
 from agent.video.frames import Size
 
 #: A model with more labels than this gets zeros only for those most recently present.
@@ -26,7 +30,7 @@ class SceneView(NamedTuple):
 
 
 @dataclass
-class _Whereabouts:
+class _Places:
     stays: dict[str, Stay] = field(default_factory=dict)
     crossings: dict[str, Crossing] = field(default_factory=dict)
     #: The direction in which each line was crossed, held back until the track is confirmed.
@@ -35,13 +39,14 @@ class _Whereabouts:
 
 class Scene:
     def __init__(
-        self, settings: CameraSettings, task: str, labels: Iterable[str], track_ids: Iterator[int]
+        self, settings: CameraSettings, task: Task, labels: Iterable[str], track_ids: Iterator[int]
     ) -> None:
         self._settings = settings
         self._areas = _areas(settings)
-        self._top = TopLabel() if task == "classification" else None
-        self._tracker = Tracker(track_ids.__next__, one_per_label=task == "segmentation")
-        self._whereabouts: dict[Track, _Whereabouts] = {}
+        behaviour = Task(task).behaviour
+        self._top = None if behaviour.tracked else TopLabel()
+        self._tracker = Tracker(track_ids.__next__, one_per_label=behaviour.by_pixel)
+        self._places: dict[Track, _Places] = {}
         self._line_counts: Counter[tuple[str, str]] = Counter()
         zeros = dict.fromkeys(labels, 0)
         self._zeros = zeros if len(zeros) <= MAX_ZERO_LABELS else {}
@@ -58,14 +63,13 @@ class Scene:
             and not track.misses
             and track.last_named >= track.last_seen
             and all(stay.entered and not stay.outside for stay in where.stays.values())
-            for track, where in self._whereabouts.items()
+            for track, where in self._places.items()
             if track.id is not None or not track.faint
         )
 
     def observe(
-        self, findings: Sequence[WireFinding], size: Size, clock: float, threshold: float = 0.0
-    ) -> list[Happening]:
-        """Also sets `track` on each finding that belongs to a confirmed track."""
+        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0
+    ) -> list[EventFields]:
         settings = self._settings
         sparse = settings.trigger == "command"
         confirm, hold = (0.0, 0.0) if sparse else (settings.confirm, settings.hold)
@@ -74,49 +78,58 @@ class Scene:
                 self._view = None
             return self._note(self._top.observe(findings, clock, confirm, hold))
         confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold)
-        happenings = [happening for track in ended for happening in self._end(track)]
+        events = [event for track in ended for event in self._end(track)]
         for track in self._tracker.tracks:
-            if track not in self._whereabouts:
-                self._whereabouts[track] = _Whereabouts()
+            if track not in self._places:
+                self._places[track] = _Places()
             if track in confirmed:
-                happenings.append(_about(track, "appeared"))
+                events.append(_about(track, "appeared"))
             if not track.misses:
-                happenings += self._cross_lines(track)
-            happenings += self._visit_zones(track, clock, confirm, hold)
-        return self._note(happenings)
+                events += self._cross_lines(track)
+            events += self._visit_zones(track, clock, confirm, hold)
+        return self._note(events)
+
+    def with_tracks(self, found: Findings) -> Findings:
+        """The findings that were observed last, each with its track if that is confirmed."""
+        if not (ids := self._tracker.ids()):
+            return found
+        items = list(found.items)
+        for index, track in ids.items():
+            items[index] = replace(items[index], track=track)
+        return replace(found, items=tuple(items))
 
     def still(self, clock: float) -> None:
         """A frame that the motion gate skipped: whatever was there still is."""
-        for track, where in self._whereabouts.items():
+        for track, where in self._places.items():
             track.stay(clock)
             for stay in where.stays.values():
                 if not stay.outside:
                     stay.last_inside = track.last_seen
 
-    def close(self, reason: str) -> list[Happening]:
+    def close(self, reason: str) -> list[EventFields]:
         """End every track. Line counts stay, and observing may go on afterwards."""
         tracks, self._tracker.tracks, self._view = self._tracker.tracks, [], None
         if self._top:
             self._top.interrupt()
-        return [happening for track in tracks for happening in self._end(track, reason)]
+        return [event for track in tracks for event in self._end(track, reason)]
 
-    def configure(self, settings: CameraSettings) -> list[Happening]:
+    def configure(self, settings: CameraSettings) -> list[EventFields]:
         old, self._settings, self._view = self._settings, settings, None
         self._areas = _areas(settings)
         # After another crop, the same fractions are another place.
-        happenings = self.close("reconfigured") if _framing(old) != _framing(settings) else []
+        events = self.close("reconfigured") if _framing(old) != _framing(settings) else []
         zones = [name for name in old.zones if old.zones[name] != settings.zones.get(name)]
         lines = [name for name in old.lines if old.lines[name] != settings.lines.get(name)]
-        for track, where in self._whereabouts.items():
+        for track, where in self._places.items():
             for zone in zones:
-                happenings += self._leave(track, zone, "reconfigured")
+                events += self._leave(track, zone, "reconfigured")
             for line in lines:
                 where.crossings.pop(line, None)
                 where.crossed.pop(line, None)
         for line in lines:
             for direction in line_directions(old.lines[line]):
                 del self._line_counts[line, direction]
-        return happenings
+        return events
 
     def view(self) -> SceneView:
         """The same object until something happens. Not to be altered."""
@@ -124,10 +137,10 @@ class Scene:
             self._view = self._build_view()
         return self._view
 
-    def _note(self, happenings: list[Happening]) -> list[Happening]:
-        if happenings:
+    def _note(self, events: list[EventFields]) -> list[EventFields]:
+        if events:
             self._view = None
-        return happenings
+        return events
 
     def _build_view(self) -> SceneView:
         present = [track for track in self._tracker.tracks if track.id is not None]
@@ -147,7 +160,7 @@ class Scene:
             return SceneView(label, {**zeros, **counts}, {}, {})
         zones = {zone: dict(zeros) for zone in self._settings.zones}
         for track in present:
-            for zone, stay in self._whereabouts[track].stays.items():
+            for zone, stay in self._places[track].stays.items():
                 zones[zone][track.label] = zones[zone].get(track.label, 0) + stay.entered
         lines = {
             name: {way: self._line_counts[name, way] for way in line_directions(line)}
@@ -155,8 +168,8 @@ class Scene:
         }
         return SceneView(label, {**zeros, **counts}, zones, lines)
 
-    def _cross_lines(self, track: Track) -> Iterator[Happening]:
-        where, point = self._whereabouts[track], anchor_of(track.rect, self._settings.anchor)
+    def _cross_lines(self, track: Track) -> Iterator[EventFields]:
+        where, point = self._places[track], anchor_of(track.rect, self._settings.anchor)
         for name, line in self._settings.lines.items():
             if name not in where.crossings:
                 where.crossings[name] = Crossing(line)
@@ -173,8 +186,8 @@ class Scene:
 
     def _visit_zones(
         self, track: Track, clock: float, confirm: float, hold: float
-    ) -> Iterator[Happening]:
-        stays, point = self._whereabouts[track].stays, anchor_of(track.rect, self._settings.anchor)
+    ) -> Iterator[EventFields]:
+        stays, point = self._places[track].stays, anchor_of(track.rect, self._settings.anchor)
         for name, area in self._areas.items():
             if not track.misses and area.contains(point):
                 stay = stays.setdefault(name, Stay(clock, clock))
@@ -189,33 +202,33 @@ class Scene:
                 if stays[name].is_over(clock, hold):
                     yield from self._leave(track, name)
 
-    def _leave(self, track: Track, zone: str, reason: str | None = None) -> Iterator[Happening]:
-        stay = self._whereabouts[track].stays.pop(zone, None)
+    def _leave(self, track: Track, zone: str, reason: str | None = None) -> Iterator[EventFields]:
+        stay = self._places[track].stays.pop(zone, None)
         if stay and stay.entered:
             left = _about(track, "left", stay.last_inside - stay.since, reason)
             left["zone"] = zone
             yield left
 
-    def _end(self, track: Track, reason: str | None = None) -> Iterator[Happening]:
-        for zone in list(self._whereabouts[track].stays):
+    def _end(self, track: Track, reason: str | None = None) -> Iterator[EventFields]:
+        for zone in list(self._places[track].stays):
             yield from self._leave(track, zone, reason)
-        del self._whereabouts[track]
+        del self._places[track]
         if track.id is not None:
             yield _about(track, "gone", track.last_seen - track.first_seen, reason)
 
 
 def _about(
     track: Track, kind: str, duration: float | None = None, reason: str | None = None
-) -> Happening:
+) -> EventFields:
     assert track.id is not None
-    happening = Happening(type=kind, label=track.label, track=track.id, score=track.finding.score)
+    event = EventFields(type=kind, label=track.label, track=track.id, score=track.finding.score)
     if track.finding.box:
-        happening["box"] = track.finding.box
+        event["box"] = track.finding.box
     if duration is not None:
-        happening["duration"] = round(duration, 3)
+        event["duration"] = round(duration, 3)
     if reason:
-        happening["reason"] = reason
-    return happening
+        event["reason"] = reason
+    return event
 
 
 def _areas(settings: CameraSettings) -> dict[str, Area]:

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from agent.events.happenings import Happening, lasted
-from agent.messages.payloads import WireFinding
+from agent.events.durations import lasted
+from agent.events.event_fields import EventFields
+from agent.model.findings import Finding
 
 
 class TopLabel:
@@ -24,8 +25,8 @@ class TopLabel:
         return not self._rivals
 
     def observe(
-        self, findings: Sequence[WireFinding], clock: float, confirm: float, hold: float
-    ) -> list[Happening]:
+        self, findings: Sequence[Finding], clock: float, confirm: float, hold: float
+    ) -> list[EventFields]:
         top = findings[0].label if findings else None
         if top == self.label:
             self._rivals.clear()
@@ -43,7 +44,7 @@ class TopLabel:
         )
         if not (steady or leads):
             return []
-        change = Happening(type="changed", label=top, previous=self.label)
+        change = EventFields(type="changed", label=top, previous=self.label)
         if findings:
             change["score"] = findings[0].score
         if self._since is not None:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from agent.events.happenings import lasted
-from agent.messages.payloads import WireFinding
+from agent.events.durations import lasted
+from agent.model.findings import Finding
 from agent.video.frames import Size
 
 MAX_TRACKS = 256
@@ -38,7 +38,7 @@ class Rect(NamedTuple):
     height: float
 
     @classmethod
-    def of(cls, finding: WireFinding, size: Size) -> "Rect":
+    def of(cls, finding: Finding, size: Size) -> "Rect":
         """`x` and `y` are the centre. A finding without a box stands for the whole picture."""
         left, top, right, bottom = finding.box or (0, 0, *size)
         return cls(
@@ -64,7 +64,7 @@ class Rect(NamedTuple):
         return shared and shared / (self.area + other.area - shared)
 
 
-class _Crowd:
+class _SortedRects:
     """One frame's boxes from left to right, so that a track need not meet every one."""
 
     def __init__(self, rects: list[Rect]) -> None:
@@ -83,11 +83,13 @@ class _Crowd:
 
 
 class Track:
-    def __init__(self, finding: WireFinding, rect: Rect, clock: float) -> None:
+    def __init__(self, finding: Finding, rect: Rect, clock: float, index: int) -> None:
         #: Given at confirmation, after which the label is fixed too.
         self.id: int | None = None
         self.label = finding.label
         self.finding = finding
+        #: Where `finding` stood among those of its frame.
+        self.index = index
         self.rect = rect
         self.first_seen = self.last_seen = self.last_named = clock
         self.hits = self.frames = 1
@@ -105,7 +107,7 @@ class Track:
         x, y, width, height = self.rect
         return Rect(x + self._speed[0] * elapsed, y + self._speed[1] * elapsed, width, height)
 
-    def see(self, finding: WireFinding, rect: Rect, clock: float) -> None:
+    def see(self, finding: Finding, rect: Rect, clock: float, index: int) -> None:
         if (elapsed := clock - self.last_seen) > 0:
             weight = 1.0 if self.hits == 1 else elapsed / (elapsed + _SPEED_SMOOTHING_SECONDS)
             self.found_for += 0 if self.misses else elapsed
@@ -119,7 +121,7 @@ class Track:
             self.label = max(self._votes, key=self._votes.__getitem__)
         if self.id is None or finding.label == self.label:
             self.last_named = clock
-        self.finding, self.rect, self.last_seen = finding, rect, clock
+        self.finding, self.index, self.rect, self.last_seen = finding, index, rect, clock
         self.hits, self.frames, self.misses = self.hits + 1, self.frames + 1, 0
 
     def weigh(self, threshold: float) -> None:
@@ -146,7 +148,7 @@ class Tracker:
 
     def update(
         self,
-        findings: Sequence[WireFinding],
+        findings: Sequence[Finding],
         size: Size,
         clock: float,
         confirm: float,
@@ -158,7 +160,7 @@ class Tracker:
         rects = [Rect.of(finding, size) for finding in findings]
         matches = self._match(findings, rects, clock)
         for index, track in matches.items():
-            track.see(findings[index], rects[index], clock)
+            track.see(findings[index], rects[index], clock, index)
         seen = set(matches.values())
         for track in self.tracks:
             if track not in seen:
@@ -170,7 +172,7 @@ class Tracker:
             if index in matches and matches[index] not in ended:
                 continue
             if len(self.tracks) < MAX_TRACKS and not self._is_second_name(finding, rect):
-                self.tracks.append(Track(finding, rect, clock))
+                self.tracks.append(Track(finding, rect, clock, index))
         confirmed = []
         for track in self.tracks:
             if track.id is None:
@@ -178,24 +180,27 @@ class Tracker:
                 if self._is_due(track, clock, confirm, hold):
                     track.id = self._next_id()
                     confirmed.append(track)
-            if not track.misses:
-                track.finding.track = track.id
         return confirmed, ended
+
+    def ids(self) -> dict[int, int]:
+        """The confirmed track of each of the latest frame's findings that has one, by index."""
+        seen = (track for track in self.tracks if not track.misses)
+        return {track.index: track.id for track in seen if track.id is not None}
 
     def counts(self) -> Counter[str]:
         return Counter(track.label for track in self.tracks if track.id is not None)
 
     def _match(
-        self, findings: Sequence[WireFinding], rects: list[Rect], clock: float
+        self, findings: Sequence[Finding], rects: list[Rect], clock: float
     ) -> dict[int, Track]:
         """Best pair first. Confirmed tracks choose before candidates, which may be their echoes."""
-        pairs, crowd = [], _Crowd(rects)
+        pairs, by_x = [], _SortedRects(rects)
         for number, track in enumerate(self.tracks):
             expected = track.expected(clock)
             reach = min(REACH + REACH_PER_SECOND * (clock - track.last_seen), MOST_REACH)
             if self._one_per_label:
                 reach = math.inf
-            for index, rect in crowd.near(track.rect, expected, reach):
+            for index, rect in by_x.near(track.rect, expected, reach):
                 overlap = expected.overlap(rect)
                 if findings[index].label != track.label:
                     if overlap >= SAME_OBJECT_OVERLAP and not self._one_per_label:
@@ -213,7 +218,7 @@ class Tracker:
                 matches[-index] = self.tracks[-number]
         return matches
 
-    def _is_second_name(self, finding: WireFinding, rect: Rect) -> bool:
+    def _is_second_name(self, finding: Finding, rect: Rect) -> bool:
         """Whether the model has given an object that it already found a further label."""
         return not self._one_per_label and any(
             not track.misses

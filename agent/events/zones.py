@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from agent.config.camera import Point, line_directions
-from agent.events.happenings import lasted
+from agent.events.durations import lasted
 from agent.events.tracking import Rect
 
 #: A line counts as crossed once the anchor is beyond it by this share of the box, within

@@ -21,13 +21,13 @@ class Plan(Struct, frozen=True):
 
     settings: Settings
     config_version: int
-    #: These models bypass the motion gate and are compared with their forerunners.
+    #: These models bypass the motion gate and are compared with the ones they replace.
     on_probation: list[str]
     #: Counts the reloads of the local file, as each has the models' files read again.
     reading: int = 0
 
 
-class Origin(Struct, frozen=True, order=True):
+class SourceRun(Struct, frozen=True, order=True):
     """One run through a source. Its frames share a clock and a count."""
 
     #: The monotonic time at which the run was set up.
@@ -41,7 +41,7 @@ class Origin(Struct, frozen=True, order=True):
 class Position(Struct, frozen=True, order=True):
     """How far a file has been read. Of two, the greater is the later."""
 
-    origin: Origin
+    origin: SourceRun
     next_frame: int
 
 
@@ -106,7 +106,7 @@ class Observed(Struct, tag=True, kw_only=True):
     #: Sent just before the first event that names it.
     snapshot: bytes | None = None
     summary: Summary | None = None
-    #: From a file that is read at full speed, so it may wait to travel with others.
+    #: From a file that is read at full speed, so it may wait for a batch. The name is released.
     unhurried: bool = False
     #: Sent for each inferred frame of a file, even if there is nothing else to say.
     position: Position | None = None

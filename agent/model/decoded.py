@@ -1,5 +1,6 @@
 """The result of `Model.run` and of calling a decoder. The product itself uses `Findings`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from agent.messages.payloads import WireFinding
@@ -11,6 +12,10 @@ class Decoded:
     findings: list[WireFinding]
     best: WireFinding | None = None  # the highest score seen, even below the threshold
     mask: Mask | None = None
+
+    def __iter__(self) -> Iterator[WireFinding]:
+        """So that it can be drawn, as `Findings` are."""
+        return iter(self.findings)
 
     @classmethod
     def of(cls, found: Findings) -> "Decoded":

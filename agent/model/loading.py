@@ -24,7 +24,7 @@ from agent.support.files import sha256_of
 
 
 class Model:
-    """Each runner is one interpreter; different runners work at the same time."""
+    """Threads may share it: each run leases an interpreter, the one numbered `runner` or any."""
 
     def __init__(self, spec: ModelSpec, engine: Engine, fallback: str | None = None) -> None:
         self.spec = spec
@@ -44,13 +44,12 @@ class Model:
         return Decoded.of(self.find(image, size, runner))
 
     def find(
-        self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int = 0
+        self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int | None = None
     ) -> Findings:
         """Findings in pixels of `size`, which is the BGR image's own unless it was reduced."""
-        engine = self.engine
-        with engine.locks[runner]:
-            placement = self.preprocessors[runner].write(image, engine.sessions[runner].input())
-            outputs = engine.invoke(runner)
+        with self.engine.lease(runner) as lease:
+            placement = self.preprocessors[lease.runner].write(image, lease.input())
+            outputs = lease.invoke()
         return self.decoder.find(outputs, placement, size or (image.shape[1], image.shape[0]))
 
     def warm_up(self) -> None:
@@ -65,10 +64,9 @@ class Model:
             self._run_grey(runner)
 
     def _run_grey(self, runner: int) -> None:
-        engine, grey = self.engine, np.full((8, 8, 3), 128, np.uint8)
-        with engine.locks[runner]:
-            self.preprocessors[runner].write(grey, engine.sessions[runner].input())
-            engine.invoke(runner)
+        with self.engine.lease(runner) as lease:
+            self.preprocessors[runner].write(np.full((8, 8, 3), 128, np.uint8), lease.input())
+            lease.invoke()
 
     def __str__(self) -> str:
         layout = self.engine.layout

@@ -28,11 +28,12 @@ def time_stages(
     rows: list[tuple[float, ...]] = []
     while not rows or keep_going(len(rows)):
         start = time.perf_counter()
-        placement = model.preprocessors[0].write(image, engine.sessions[0].input())
-        written = time.perf_counter()
-        outputs = engine.invoke(0)
+        with engine.lease(0) as lease:
+            placement = model.preprocessors[0].write(image, lease.input())
+            written = time.perf_counter()
+            outputs = lease.invoke()
         invoked = time.perf_counter()
-        model.decoder(outputs, placement, size)
+        model.decoder.find(outputs, placement, size)
         end = time.perf_counter()
         rows.append((written - start, invoked - written, end - invoked, end - start))
     p50, p95 = np.percentile(np.array(rows) * 1000, [50, 95], axis=0).round(3).tolist()
@@ -46,7 +47,7 @@ def frames_per_second(model: Model, image: NDArray[Any], seconds: float) -> floa
 
     def keep_busy(runner: int) -> None:
         while not counts[runner] or time.perf_counter() - start < seconds:
-            model.run(image, runner=runner)
+            model.find(image, runner=runner)
             counts[runner] += 1
 
     threads = [threading.Thread(target=keep_busy, args=(n,)) for n in range(len(counts))]

@@ -1,21 +1,17 @@
 """The interpreters of one model file, on the CPU or a TPU."""
 
 import os
-import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from agent.config.model import MAX_MODEL_BYTES
 from agent.config.settings import InferenceSettings
+from agent.runtime.pool import InterpreterPool
 from agent.runtime.session import Session, interpreter_module, resolve_runtime
 from agent.runtime.tuning.choice import MAX_THREADS, Tuning, tune, usable_cores
 from agent.support.child import resident_or_zero
-from agent.support.errors import Failure
 from agent.support.files import read_bounded
 from agent.tflite.repair import repair
 
@@ -44,8 +40,11 @@ class Layout:
         return replace(self, interpreters=count, threads=self.interpreters * self.threads // count)
 
 
-class Engine:
-    """Given `memory`, in bytes, it has one interpreter until `fill` has seen what one takes."""
+class Engine(InterpreterPool):
+    """The pool of one file's interpreters.
+
+    Given `memory`, in bytes, it has one interpreter until `fill` has seen what one takes.
+    """
 
     def __init__(
         self,
@@ -55,12 +54,10 @@ class Engine:
         usual_ms: float = 0.0,
         memory: float | None = None,
     ) -> None:
+        super().__init__(tpu)
         self.layout = layout
         self.usual_ms = usual_ms
-        #: Set once the TPU has failed an inference: it stays unusable in this process.
-        self.tpu_fault: str | None = None
         self.most_interpreters = MAX_THREADS
-        self._tpu = tpu
         interpreter_module(layout.runtime)  # so that importing it is not counted as the model's
         started_with = resident_or_zero(os.getpid())
         # Never mapped: a file may be overwritten, or rot, while it runs.
@@ -69,18 +66,16 @@ class Engine:
         del content
         self._before_sessions = resident_or_zero(os.getpid())
         self._room = None if memory is None else memory - (self._before_sessions - started_with)
-        self.sessions: list[Session] = []
         self._open(layout.interpreters if memory is None else 1)
 
     def _open(self, count: int) -> None:
         layout, delegate = self.layout, self._tpu.delegate if self._tpu else None
-        self._busy_since: list[float | None] = [None] * count
-        #: One for each session, held from writing its input to reading its outputs.
-        self.locks = [threading.Lock() for _ in range(count)]
-        while len(self.sessions) < count:
-            self.sessions.append(
-                Session(self._content, layout.runtime, layout.threads, delegate, layout.input_shape)
-            )
+        self._grow(
+            count,
+            lambda: Session(
+                self._content, layout.runtime, layout.threads, delegate, layout.input_shape
+            ),
+        )
 
     def fill(self) -> None:
         """Open the other interpreters that fit. Only a first run shows the size of one."""
@@ -93,29 +88,6 @@ class Engine:
             self.sessions.clear()
         self.layout = layout
         self._open(layout.interpreters)
-
-    def invoke(self, runner: int) -> list[NDArray[Any]]:
-        if self._tpu is None:
-            return self._invoke(runner)
-        with self._tpu.lock:
-            try:
-                return self._invoke(runner)
-            except Failure as error:
-                self.tpu_fault = str(error)
-                raise
-
-    def _invoke(self, runner: int) -> list[NDArray[Any]]:
-        session = self.sessions[runner]
-        self._busy_since[runner] = time.monotonic()
-        try:
-            session.invoke()
-        finally:
-            self._busy_since[runner] = None
-        return session.outputs()
-
-    def busy_for(self, now: float) -> float:
-        """Seconds for which the longest inference under way has run."""
-        return max((now - since for since in self._busy_since if since), default=0.0)
 
 
 def cpu_engine(

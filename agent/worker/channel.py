@@ -37,7 +37,7 @@ class Channel:
             if due or not may_wait:
                 self._flush()
 
-    def hand_over(self) -> None:
+    def flush(self) -> None:
         """Send what is held back."""
         with self._sending:
             self._flush()

@@ -27,10 +27,10 @@ from agent.messages.worker import (
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, one_line
 from agent.support.logs import start_logging
+from agent.worker.camera_set import CameraSet
 from agent.worker.channel import Channel, exit_at_once
-from agent.worker.models import ModelPool
-from agent.worker.pipeline import Pipeline
-from agent.worker.slot import Slot
+from agent.worker.models import ModelSet
+from agent.worker.named_model import NamedModel
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Worker:
         self._channel = channel
         self._send = channel.send
         self._wake = threading.Event()
-        self._models = ModelPool()
-        self._pipeline = Pipeline(
+        self._models = ModelSet()
+        self._cameras = CameraSet(
             first, itertools.count(first.first_track), channel.send, self._wake.set
         )
         self._plans: queue.SimpleQueue[Configure] = queue.SimpleQueue()
@@ -51,21 +51,21 @@ class Worker:
         #: Held while the settings switch, so that no heartbeat mixes the old and the new.
         self._switching = threading.Lock()
 
-    def obey(self, orders: Iterator[ToWorker]) -> NoReturn:
+    def serve(self, orders: Iterator[ToWorker]) -> NoReturn:
         threading.Thread(target=self._load, name="loader", daemon=True).start()
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, name="heartbeat", daemon=True).start()
         for order in orders:
             match order:
                 case Configure():
                     self._plans.put(order)
                 case Pause():
-                    self._pipeline.pause(order.paused)
+                    self._cameras.pause(order.paused)
                     self._wake.set()
                 case Trigger() | TakePicture():
-                    self._pipeline.request(order)
+                    self._cameras.request(order)
                 case Stop():
-                    self._pipeline.stop()
-                    self._channel.hand_over()
+                    self._cameras.stop()
+                    self._channel.flush()
                     break
         exit_at_once(0)
 
@@ -73,8 +73,8 @@ class Worker:
         """Load models beside the running ones, one plan at a time, and retry what failed."""
         plan = self._plans.get()
         # A live camera takes as long to open as a model does to load.
-        self._pipeline.open_live_sources()
-        in_force = plan if self._take_up(plan) else None
+        self._cameras.open_live_sources()
+        in_force = plan if self._apply(plan) else None
         while True:
             try:
                 plan = self._plans.get(timeout=self._models.seconds_to_retry())
@@ -82,9 +82,9 @@ class Worker:
                 if in_force:
                     self._switch(in_force, self._models.retry(in_force))
             else:
-                in_force = plan if self._take_up(plan) else in_force
+                in_force = plan if self._apply(plan) else in_force
 
-    def _take_up(self, plan: Configure) -> bool:
+    def _apply(self, plan: Configure) -> bool:
         try:
             prepared = self._models.prepare(plan)
         except EdgesightError as error:
@@ -94,27 +94,27 @@ class Worker:
         self._send(Answer(plan.request))
         return True
 
-    def _switch(self, plan: Configure, slots: dict[str, Slot]) -> None:
+    def _switch(self, plan: Configure, models: dict[str, NamedModel]) -> None:
         with self._switching:
-            self._models.adopt(slots)
-            loaded = {name: slot.model.spec for name, slot in slots.items() if slot.model}
+            self._models.adopt(models)
+            loaded = {name: named.model.spec for name, named in models.items() if named.model}
             self._send(
                 Labels(
                     {name: list(spec.reportable_labels) for name, spec in loaded.items()},
                     {name: spec.task for name, spec in loaded.items()},
                 )
             )
-            self._pipeline.configure(plan, slots)
+            self._cameras.configure(plan, models)
         self._wake.set()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         finished = False
         while True:
             self._wake.clear()
             with self._switching:
                 heartbeat = Heartbeat()
                 self._models.report(heartbeat, time.monotonic())
-                self._pipeline.report(heartbeat, time.monotonic())
+                self._cameras.report(heartbeat, time.monotonic())
                 self._send(heartbeat)
                 states = {camera.state for camera in heartbeat.cameras.values()}
                 if not finished and states == {"ended"}:
@@ -144,7 +144,7 @@ def main() -> None:
     orders = channel.orders()
     first = next(orders, None)
     if isinstance(first, Configure):
-        Worker(channel, first).obey(orders)
+        Worker(channel, first).serve(orders)
 
 
 if __name__ == "__main__":

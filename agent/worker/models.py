@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 
+from agent.analysis.analyser import Analyser
 from agent.config.model import ModelSettings
 from agent.config.settings import Settings
 from agent.messages.payloads import ModelState
@@ -25,8 +26,8 @@ from agent.updates.store import Store
 from agent.updates.tester import default_memory_limit
 from agent.video.sources.opening import is_live
 from agent.video.sources.pictures import read_picture
-from agent.worker.probation import Probation
-from agent.worker.slot import Slot
+from agent.worker.named_model import NamedModel
+from agent.worker.probation import ProbationEvidence
 
 log = logging.getLogger(__name__)
 
@@ -36,50 +37,52 @@ FAULT_SECONDS = 5.0
 HUNG_FACTOR = 10
 
 
-class ModelPool:
+class ModelSet:
     """The loader thread prepares and adopts; the heartbeat thread reports."""
 
     def __init__(self) -> None:
-        self._slots: dict[str, Slot] = {}
+        self._models: dict[str, NamedModel] = {}
         #: A model on its first run, which may hang like any other.
-        self._newcomer: Slot | None = None
+        self._warming_up: NamedModel | None = None
         self._timeout = 0.0
         self._versions = {"opencv": cv2.__version__}
         self._bytes_without_models = resident_or_zero(os.getpid())
         self._settings = Settings()
         self._unmatched: dict[str, str] = {}
 
-    def prepare(self, plan: Configure) -> dict[str, Slot]:
-        """Slots for `plan`, while the present ones run on. A strict plan's failure is raised."""
+    def prepare(self, plan: Configure) -> dict[str, NamedModel]:
+        """Models for `plan`, while the present ones run on. A strict plan's failure is raised."""
         self._timeout = plan.settings.inference.timeout
-        slots = {}
+        models = {}
         for name, settings in plan.settings.models.items():
-            before = self._slots.get(name)
+            before = self._models.get(name)
             changed = before is None or before.settings != settings
-            slot = slots[name] = self._load(Slot(name, settings, plan.reading), before, plan)
-            if slot.model is None and changed and plan.strict:
-                raise Failure(f"models.{name}: {slot.problem}")
+            named = models[name] = self._load(
+                NamedModel(name, settings, plan.reading), before, plan
+            )
+            if named.model is None and changed and plan.strict:
+                raise Failure(f"models.{name}: {named.problem}")
             if name in plan.on_probation:
-                slot.probation = self._probation(slot, before, changed)
+                named.probation = self._probation(named, before, changed)
         self._settings = plan.settings
-        return slots
+        return models
 
-    def retry(self, plan: Configure) -> dict[str, Slot]:
+    def retry(self, plan: Configure) -> dict[str, NamedModel]:
         now = time.monotonic()
         return {
-            name: self._load(dataclasses.replace(slot), slot, plan)
-            if slot.retry_at is not None and slot.retry_at <= now
-            else slot
-            for name, slot in self._slots.items()
+            name: self._load(dataclasses.replace(named), named, plan)
+            if named.retry_at is not None and named.retry_at <= now
+            else named
+            for name, named in self._models.items()
         }
 
     def seconds_to_retry(self) -> float | None:
-        due = [slot.retry_at for slot in self._slots.values() if slot.retry_at is not None]
+        due = [named.retry_at for named in self._models.values() if named.retry_at is not None]
         return max(0.0, min(due) - time.monotonic()) if due else None
 
-    def adopt(self, slots: dict[str, Slot]) -> None:
-        self._slots = slots
-        specs = {name: slot.model.spec for name, slot in slots.items() if slot.model}
+    def adopt(self, models: dict[str, NamedModel]) -> None:
+        self._models = models
+        specs = {name: named.model.spec for name, named in models.items() if named.model}
         before, self._unmatched = self._unmatched, unmatched_labels(self._settings, specs)
         if (text := self._unmatched.get(HOME_ASSISTANT)) and text != before.get(HOME_ASSISTANT):
             log.warning("%s: %s", HOME_ASSISTANT, text)
@@ -90,33 +93,33 @@ class ModelPool:
             return megabytes * 2**20 - self._bytes_without_models
         return default_memory_limit()
 
-    def _load(self, slot: Slot, before: Slot | None, plan: Configure) -> Slot:
+    def _load(self, named: NamedModel, before: NamedModel | None, plan: Configure) -> NamedModel:
         running = before.model if before else None
         try:
-            slot.model = self._model_for(slot, before, plan)
-            new_engine = not running or slot.model.engine is not running.engine
+            named.model = self._model_for(named, before, plan)
+            new_engine = not running or named.model.engine is not running.engine
             if new_engine or (
-                plan.strict and before and needs_test(before.settings, slot.settings)
+                plan.strict and before and needs_test(before.settings, named.settings)
             ):
-                self._first_run(slot, slot.model, prove=plan.strict)
-            slot.problem = slot.model.fallback
+                self._first_run(named, named.model, prove=plan.strict)
+            named.problem = named.model.fallback
         except Exception as error:
             if not isinstance(error, EdgesightError | OSError | MemoryError):
                 log.debug("unexpected error while loading a model", exc_info=error)
             # A file that has vanished since is no reason to stop the model that came from it.
-            slot.model = running if before and before.settings == slot.settings else None
-            slot.problem = one_line(error)
-        slot.retry_at = time.monotonic() + slot.backoff.next() if slot.problem else None
-        if before and running and slot.model and slot.model.engine is running.engine:
-            slot.meter = before.meter
-        return slot
+            named.model = running if before and before.settings == named.settings else None
+            named.problem = one_line(error)
+        named.retry_at = time.monotonic() + named.backoff.next() if named.problem else None
+        if before and running and named.model and named.model.engine is running.engine:
+            named.meter = before.meter
+        return named
 
-    def _model_for(self, slot: Slot, before: Slot | None, plan: Configure) -> Model:
-        settings, inference, cache_dir = slot.settings, plan.settings.inference, paths.cache_dir()
-        demand, memory = _demand(plan.settings, slot.name), self._memory_for_a_model(plan.settings)
+    def _model_for(self, named: NamedModel, before: NamedModel | None, plan: Configure) -> Model:
+        settings, inference, cache_dir = named.settings, plan.settings.inference, paths.cache_dir()
+        demand, memory = _demand(plan.settings, named.name), self._memory_for_a_model(plan.settings)
         running = before.model if before else None
         # Its files may have been overwritten, and only a reload asks for what no test has seen.
-        if before and running and _unaffected(before, slot):
+        if before and running and _unaffected(before, named):
             return keep_model(running, settings, inference, cache_dir, demand=demand, memory=memory)
         _check_pushed_files(settings, Store(plan.settings.state_path).folder)
         return load_model(
@@ -129,57 +132,63 @@ class ModelPool:
             memory=memory,
         )
 
-    def _first_run(self, slot: Slot, model: Model, prove: bool) -> None:
-        self._newcomer = slot
+    def _first_run(self, named: NamedModel, model: Model, prove: bool) -> None:
+        self._warming_up = named
         try:
             model.warm_up()
             # Only this process may use the TPU, so only it can check a compiled model's answers.
             if prove and model.accelerator == "edgetpu":
-                check_expectations(model, slot.settings.expect, read_picture)
+                check_expectations(model, named.settings.expect, read_picture)
         finally:
-            self._newcomer = None
+            self._warming_up = None
         self._versions = {**self._versions, model.runtime: runtime_version(model.runtime)}
-        log.info("model %s: %s", slot.name, model)
+        log.info("model %s: %s", named.name, model)
         for warning in model.spec.warnings:
-            log.warning("model %s: %s", slot.name, warning)
+            log.warning("model %s: %s", named.name, warning)
 
     @staticmethod
-    def _probation(slot: Slot, before: Slot | None, changed: bool) -> Probation:
+    def _probation(
+        named: NamedModel, before: NamedModel | None, changed: bool
+    ) -> ProbationEvidence:
         if before and before.probation and not changed:
             return before.probation
         # Behind a push that is superseded on probation stands the last good model.
         old = None
-        if before:
-            old = before.probation.forerunner if before.probation else before.model
-        on_cpu = all(model and model.accelerator == "cpu" for model in (old, slot.model))
-        return Probation(old if on_cpu and changed else None)
+        if before and before.probation:
+            old = before.probation.previous
+        elif before and before.model:
+            old = Analyser(before.model)
+        on_cpu = all(
+            each and each.engine.layout.accelerator == "cpu" for each in (old, named.model)
+        )
+        return ProbationEvidence(old if on_cpu and changed else None)
 
     def report(self, heartbeat: Heartbeat, now: float) -> None:
         heartbeat.versions = self._versions
         heartbeat.problems |= self._unmatched
         # One list may serve devices with different models, and no result is lost by it.
         heartbeat.problems.pop(HOME_ASSISTANT, None)
-        for name, slot in self._slots.items():
-            heartbeat.models[name] = _state(slot, now)
-            fault = slot.fault[1] if slot.fault and now - slot.fault[0] < FAULT_SECONDS else None
-            if problem := fault or slot.problem:
+        for name, named in self._models.items():
+            heartbeat.models[name] = _state(named, now)
+            fault = named.fault[1] if named.fault and now - named.fault[0] < FAULT_SECONDS else None
+            if problem := fault or named.problem:
                 heartbeat.problems[f"model {name}"] = problem
-        for slot in filter(None, (*self._slots.values(), self._newcomer)):
-            if stuck := self._stuck(slot, now):
-                heartbeat.stuck, heartbeat.hung_model = f"model {slot.name} {stuck}", slot.name
+        for named in filter(None, (*self._models.values(), self._warming_up)):
+            if stuck := self._stuck(named, now):
+                heartbeat.stuck, heartbeat.hung_model = f"model {named.name} {stuck}", named.name
 
-    def _stuck(self, slot: Slot, now: float) -> str | None:
-        if slot.model is None:
+    def _stuck(self, named: NamedModel, now: float) -> str | None:
+        if named.model is None:
             return None
-        engine = slot.model.engine
+        engine = named.model.engine
         if engine.tpu_fault:
             return f"lost the Edge TPU: {engine.tpu_fault}"
         limit = max(self._timeout, HUNG_FACTOR * engine.usual_ms / 1000)
         return f"gave no answer for {limit:.0f} s" if engine.busy_for(now) > limit else None
 
 
-def _unaffected(before: Slot, slot: Slot) -> bool:
-    same = before.reading == slot.reading and not needs_test(before.settings, slot.settings)
+def _unaffected(before: NamedModel, named: NamedModel) -> bool:
+    same = before.reading == named.reading and not needs_test(before.settings, named.settings)
     return same and not before.problem
 
 
@@ -202,16 +211,16 @@ def _demand(settings: Settings, model: str) -> float:
     return demand
 
 
-def _state(slot: Slot, now: float) -> ModelState:
-    if slot.model is None:
+def _state(named: NamedModel, now: float) -> ModelState:
+    if named.model is None:
         return ModelState(state="failed")
     return ModelState(
         state="running",
-        sha256=slot.model.spec.sha256,
-        task=slot.model.spec.task,
-        accelerator=slot.model.accelerator,
-        variant=slot.model.variant,
-        runtime=slot.model.runtime,
-        fps=slot.meter.rate(now),
-        inference_ms=slot.meter.median_ms,
+        sha256=named.model.spec.sha256,
+        task=named.model.spec.task,
+        accelerator=named.model.accelerator,
+        variant=named.model.variant,
+        runtime=named.model.runtime,
+        fps=named.meter.rate(now),
+        inference_ms=named.meter.median_ms,
     )

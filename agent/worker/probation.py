@@ -5,10 +5,10 @@ import threading
 import time
 from collections import deque
 
-from agent.messages.payloads import WireFinding
+from agent.analysis.analyser import Analyser
 from agent.messages.updates import Comparison
 from agent.messages.worker import ProbationReport
-from agent.model.loading import Model
+from agent.model.findings import Findings
 from agent.support.errors import EdgesightError
 from agent.video.frames import Frame
 
@@ -17,9 +17,9 @@ LEAST_GAP_SECONDS = 0.2
 TIME_SHARE = 5
 
 
-class Probation:
-    def __init__(self, forerunner: Model | None) -> None:
-        self.forerunner = forerunner
+class ProbationEvidence:
+    def __init__(self, previous: Analyser | None) -> None:
+        self.previous = previous
         self._lock = threading.Lock()
         self._inferences = 0
         self._error: str | None = None
@@ -32,26 +32,26 @@ class Probation:
     def failed(self, error: str) -> None:
         self._error = error
 
-    def inferred(self, frame: Frame, task: str, findings: list[WireFinding], ms: float) -> None:
+    def inferred(self, frame: Frame, found: Findings, ms: float) -> None:
         """Call it once the frame's result is on its way, since it may run the old model."""
         with self._lock:
-            if self.forerunner and time.monotonic() >= self._next_sample:
-                self._compare(self.forerunner, frame, _verdict(task, findings), ms)
+            if self.previous and time.monotonic() >= self._next_sample:
+                self._compare(self.previous, frame, found, ms)
             self._inferences += 1
 
-    def _compare(self, old: Model, frame: Frame, verdict: list[str], new_ms: float) -> None:
+    def _compare(self, old: Analyser, frame: Frame, found: Findings, new_ms: float) -> None:
         began = time.monotonic()
         try:
-            findings = old.run(frame.image, frame.size).findings
+            old_found = old.analyse(frame)
         except EdgesightError:
             # The old model's faults are no mark against the new one.
-            self.forerunner = None
+            self.previous = None
             return
         took = time.monotonic() - began
         self._next_sample = began + max(LEAST_GAP_SECONDS, took * TIME_SHARE)
         self._old_ms.append(took * 1000)
         self._new_ms.append(new_ms)
-        self._agreed += _verdict(old.spec.task, findings) == verdict
+        self._agreed += old_found.agrees_with(found)
         self._compared += 1
 
     def report(self) -> ProbationReport:
@@ -66,9 +66,3 @@ class Probation:
         return ProbationReport(
             inferences=self._inferences, error=self._error, comparison=comparison
         )
-
-
-def _verdict(task: str, findings: list[WireFinding]) -> list[str]:
-    """What two models must share to agree: the top class, or else the labels found."""
-    counted = findings[:1] if task == "classification" else findings
-    return sorted(finding.label for finding in counted)

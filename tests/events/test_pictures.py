@@ -7,9 +7,10 @@ import pytest
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.events import picture_store
 from agent.events.picture_store import PictureStore, flush_stores
-from agent.events.pictures import Pictures
-from agent.messages.payloads import Event, ModelRef, WireFinding
-from agent.model.decoded import Decoded
+from agent.events.pictures import PictureTaker
+from agent.messages.payloads import Event, ModelRef
+from agent.model.findings import Finding, Findings
+from agent.model.tasks import Task
 from agent.video.frames import Frame
 from tests.harness.cameras import numbered_picture
 from tests.harness.waiting import PATIENCE
@@ -26,15 +27,21 @@ def event(label):
 
 
 def saved(tmp_path, rules, findings):
-    pictures = Pictures("front", CameraSettings(source="0", realtime=False, save=rules), tmp_path)
+    pictures = PictureTaker(
+        "front", CameraSettings(source="0", realtime=False, save=rules), tmp_path
+    )
     for second, finding in enumerate(findings):
-        pictures.attach(frame(second), Decoded([finding] * (finding.score >= 0.5), finding), [])
+        pictures.attach(
+            frame(second),
+            Findings(Task.CLASSIFICATION, (finding,) * (finding.score >= 0.5), finding),
+            [],
+        )
     flush_stores()
     return [path.name.partition("_")[2] for path in sorted(tmp_path.rglob("*.jpg"))]
 
 
 def test_unsure_frames_are_saved_even_below_the_threshold_and_at_an_interval(tmp_path):
-    findings = [WireFinding("cat", 0, score) for score in (0.9, 0.35, 0.4, 0.1, 0.55)]
+    findings = [Finding("cat", 0, score) for score in (0.9, 0.35, 0.4, 0.1, 0.55)]
     rules = SaveSettings(unsure=(0.3, 0.6), interval=2)
     assert saved(tmp_path, rules, findings) == ["1_unsure_cat.jpg", "4_unsure_cat.jpg"]
 
@@ -44,14 +51,17 @@ def test_unsure_frames_are_saved_even_below_the_threshold_and_at_an_interval(tmp
 )
 def test_any_label_makes_a_plain_file_name(tmp_path, label, name):
     rules = SaveSettings(labels=(label,))
-    assert saved(tmp_path, rules, [WireFinding(label, 0, 0.9)]) == [f"0_seen_{name}.jpg"]
+    assert saved(tmp_path, rules, [Finding(label, 0, 0.9)]) == [f"0_seen_{name}.jpg"]
 
 
 def test_snapshots_keep_to_their_labels_and_interval(tmp_path):
     rules = SnapshotSettings(labels=("Person",), interval=2)
-    pictures = Pictures("front", CameraSettings(source="0", snapshot=rules), tmp_path)
+    pictures = PictureTaker("front", CameraSettings(source="0", snapshot=rules), tmp_path)
     events = [event(label) for label in ("cat", "person", "person", "person")]
-    sent = [pictures.attach(frame(at), Decoded([]), [each]) for at, each in enumerate(events)]
+    sent = [
+        pictures.attach(frame(at), Findings(Task.DETECTION), [each])
+        for at, each in enumerate(events)
+    ]
     assert [bool(jpeg) for jpeg in sent] == [False, True, False, True]
     assert events[1].snapshot == "20270115T080001.000Z_1_appeared_person.jpg"
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
 from agent.events.scene import Scene
-from agent.messages.payloads import WireFinding
+from agent.model.findings import Finding, Findings
+from agent.model.tasks import Task
 
 SIZE = (1000, 1000)
 ACROSS = {"gate": ((0.2, 0.5), (0.8, 0.5))}
@@ -17,7 +18,7 @@ LEFT_HALF = {"left": ((0, 0), (0.5, 0), (0.5, 1), (0, 1))}
 
 def at(x, y=500, label="person", score=0.9, side=100):
     """A finding that stands on this point."""
-    return WireFinding(label, 0, score, (x - side // 2, y - side, x + side // 2, y))
+    return Finding(label, 0, score, (x - side // 2, y - side, x + side // 2, y))
 
 
 def frames(count, *arguments, **options):
@@ -62,8 +63,11 @@ def test_two_who_pass_each_other_keep_their_ids():
     script = [[at(100 + 20 * step), at(900 - 20 * step, 520)] for step in range(40)]
     for step in range(18, 23):
         script[step].pop()
-    assert play(script, "track") == [("appeared", 1), ("appeared", 2)]
-    assert [finding.track for finding in script[-1]] == [1, 2]
+    scene = new_scene()
+    script[-1].reverse()
+    assert play(script, "track", scene=scene) == [("appeared", 1), ("appeared", 2)]
+    found = Findings(Task.DETECTION, tuple(script[-1]))
+    assert [finding.track for finding in scene.with_tracks(found)] == [2, 1]
 
 
 def test_a_label_that_flickers_is_one_object():
@@ -134,7 +138,7 @@ def test_a_changed_zone_is_left_and_the_track_lives_on():
 
 
 def test_two_new_classes_that_alternate_do_not_keep_the_old_one():
-    script = [[WireFinding(label, 0, 0.9)] for label in "a" * 10 + "bc" * 20]
+    script = [[Finding(label, 0, 0.9)] for label in "a" * 10 + "bc" * 20]
     assert play(script, "previous", task="classification") == [("changed", None), ("changed", "a")]
 
 

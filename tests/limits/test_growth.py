@@ -10,7 +10,7 @@ import pytest
 from agent.config.camera import CameraSettings
 from agent.config.typed import to_typed
 from agent.events.scene import Scene
-from agent.messages.payloads import WireFinding
+from agent.model.findings import Finding
 from tests.limits.capped import capped
 from tests.limits.desk import Desk, circle, grid, names
 from tests.models.exports import giving
@@ -153,7 +153,7 @@ def seconds_to_follow(objects, **settings):
     scene, costs = Scene(camera, "detection", ["bolt"], itertools.count()), []
     for frame in range(20):
         boxes = (grid(objects) * 2000 + frame).astype(int).tolist()
-        findings = [WireFinding("bolt", 0, 0.9, tuple(box)) for box in boxes]
+        findings = [Finding("bolt", 0, 0.9, tuple(box)) for box in boxes]
         start = time.process_time()
         scene.observe(findings, (2020, 2020), frame / 5)
         costs.append(time.process_time() - start)

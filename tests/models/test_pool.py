@@ -13,7 +13,7 @@ from agent.messages.worker import Configure, Heartbeat
 from agent.runtime import engine
 from agent.support.files import sha256_of
 from agent.worker import models as pool_module
-from agent.worker.models import ModelPool
+from agent.worker.models import ModelSet
 from tests.harness.damage import zero_middle
 from tests.harness.models import blob_detector, colour_classifier, colour_frame
 from tests.updates import models
@@ -34,10 +34,10 @@ def plan_of(model, camera=(), **sections):
 
 def take_up(pool, plan):
     """The model that then runs, and the problems that are reported."""
-    slots, heartbeat = pool.prepare(plan), Heartbeat()
-    pool.adopt(slots)
+    models, heartbeat = pool.prepare(plan), Heartbeat()
+    pool.adopt(models)
     pool.report(heartbeat, time.monotonic())
-    return slots["default"].model, heartbeat.problems
+    return models["default"].model, heartbeat.problems
 
 
 @pytest.fixture
@@ -52,13 +52,13 @@ def large(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("limit", "shape"), [(130, (1, 4)), (185, (2, 2)), (1000, (4, 1))])
 def test_only_as_many_interpreters_run_as_fit_the_tests_memory(large, limit, shape):
     plan = plan_of(large, {"max_fps": 0}, updates={"test_memory_mb": limit})
-    model, problems = take_up(ModelPool(), plan)
+    model, problems = take_up(ModelSet(), plan)
     assert (len(model.engine.sessions), model.engine.layout.threads) == shape and not problems
     assert model.run(colour_frame("red"), runner=shape[0] - 1).findings[0].label == "red"
 
 
 def test_more_demand_loads_no_second_copy_of_a_model_that_fits_once(large):
-    pool, updates = ModelPool(), {"test_memory_mb": 130}
+    pool, updates = ModelSet(), {"test_memory_mb": 130}
     slow, _ = take_up(pool, plan_of(large, {"max_fps": 1}, updates=updates))
     for max_fps in (0, 0, 1):
         busy, _ = take_up(pool, plan_of(large, {"max_fps": max_fps}, updates=updates))
@@ -67,7 +67,7 @@ def test_more_demand_loads_no_second_copy_of_a_model_that_fits_once(large):
 
 def test_with_no_limit_set_the_free_memory_decides(large, monkeypatch):
     monkeypatch.setattr(pool_module, "default_memory_limit", lambda: 80 * 2**20)
-    model, _ = take_up(ModelPool(), plan_of(large, {"max_fps": 0}))
+    model, _ = take_up(ModelSet(), plan_of(large, {"max_fps": 0}))
     assert len(model.engine.sessions) == 1
 
 
@@ -81,15 +81,15 @@ def test_a_damaged_pushed_file_is_never_run(tmp_path, name):
         for file in ("model.tflite", "labels.txt")
     )
     plan = plan_of({**model, "files": {"labels.txt": labels}}, state_dir=str(tmp_path))
-    assert take_up(ModelPool(), plan)[0]
+    assert take_up(ModelSet(), plan)[0]
     zero_middle(folder / name)
-    model, problems = take_up(ModelPool(), plan)
+    model, problems = take_up(ModelSet(), plan)
     assert model is None and f"{name} is damaged" in problems["model default"]
 
 
 @pytest.mark.parametrize("key", ["snapshot", "save"])
 def test_a_label_that_the_model_never_gives_is_a_problem_and_stops_nothing(tmp_path, key):
-    pool, model = ModelPool(), {"path": str(blob_detector(tmp_path / "m.tflite", "person"))}
+    pool, model = ModelSet(), {"path": str(blob_detector(tmp_path / "m.tflite", "person"))}
     running, problems = take_up(pool, plan_of(model, {key: {"labels": ["people", "persn"]}}))
     assert running and list(problems) == [f"cameras.front.{key}.labels"]
     assert "'people', 'persn' (the nearest is 'person')" in problems[f"cameras.front.{key}.labels"]
@@ -98,14 +98,14 @@ def test_a_label_that_the_model_never_gives_is_a_problem_and_stops_nothing(tmp_p
 
 def test_a_label_that_is_filtered_out_is_named_as_such(tmp_path):
     model = {"path": str(colour_classifier(tmp_path / "m.tflite")), "ignore": ["red"]}
-    _, problems = take_up(ModelPool(), plan_of(model, {"snapshot": {"labels": ["red"]}}))
+    _, problems = take_up(ModelSet(), plan_of(model, {"snapshot": {"labels": ["red"]}}))
     assert "left out by classes or ignore" in problems["cameras.front.snapshot.labels"]
 
 
 def test_home_assistants_labels_only_warn(tmp_path, caplog):
     model = {"path": str(colour_classifier(tmp_path / "m.tflite"))}
     plan = plan_of(model, homeassistant={"labels": ["red", "pink"]})
-    assert not take_up(ModelPool(), plan)[1]
+    assert not take_up(ModelSet(), plan)[1]
     assert "homeassistant.labels: model default never reports 'pink'" in caplog.text
     warned = [one.check for one in check_models_and_tpu(plan.settings) if one.level == "warning"]
     assert "homeassistant.labels" in warned

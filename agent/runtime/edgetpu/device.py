@@ -5,6 +5,7 @@ import mmap
 import subprocess
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ class Tpu:
     delegate: Any
     #: Held around each invoke.
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def exclusively(self, invoke: Callable[[], list[Any]]) -> list[Any]:
+        with self.lock:
+            return invoke()
 
 
 class _Mismatch(TpuUnavailable):

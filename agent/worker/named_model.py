@@ -6,11 +6,11 @@ from agent.config.model import ModelSettings
 from agent.model.loading import Model
 from agent.support.backoff import Backoff
 from agent.worker.meter import Meter
-from agent.worker.probation import Probation
+from agent.worker.probation import ProbationEvidence
 
 
 @dataclass(eq=False)
-class Slot:
+class NamedModel:
     name: str
     settings: ModelSettings
     #: The reading of the local file under which it was loaded.
@@ -20,7 +20,7 @@ class Slot:
     problem: str | None = None
     retry_at: float | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 30))
-    probation: Probation | None = None
+    probation: ProbationEvidence | None = None
     meter: Meter = field(default_factory=Meter)
     #: The latest failed inference: its monotonic time and its cause.
     fault: tuple[float, str] | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agent.config.camera import CameraSettings
-from agent.messages.worker import Origin
+from agent.messages.worker import SourceRun
 from agent.video.capture import Capture, CaptureStatus
 from agent.video.frames import Frame, Size
 from agent.video.sources.opening import is_live
@@ -16,7 +16,7 @@ RELEASE_SECONDS = 1.0
 _READY_POLL_SECONDS = 0.05
 
 
-class Feed:
+class SharedSource:
     def __init__(
         self, name: str, settings: CameraSettings, start_frame: int, on_end: Callable[[], None]
     ) -> None:
@@ -27,16 +27,16 @@ class Feed:
         self._on_end = on_end
         self._capture = Capture(name, settings, self, start_frame)
         self.errors = self._capture.errors
-        self._origin = Origin(time.monotonic(), name, settings.source, is_live(settings))
+        self._run = SourceRun(time.monotonic(), name, settings.source, is_live(settings))
         self._started = False
         self._stopped = False
-        self._takers: list[Camera] = []
+        self._wanting: list[Camera] = []
 
     def start_when_useful(self) -> None:
         """A file that plays once waits for its models, or its first frames would be lost."""
         settings = self.settings
         plays_once = not (is_live(settings) or settings.loop) and Path(settings.source).exists()
-        waits = plays_once and not all(camera.lane.route for camera in self.cameras)
+        waits = plays_once and not all(camera.route for camera in self.cameras)
         if not (self._started or self.is_over or waits):
             self._started = True
             self._capture.start()
@@ -52,7 +52,7 @@ class Feed:
 
     @property
     def least_size(self) -> Size | None:
-        sizes = [size for camera in self._takers if (size := camera.least_size)]
+        sizes = [size for camera in self._wanting if (size := camera.least_size)]
         if not sizes:
             return None
         return max(width for width, _ in sizes), max(height for _, height in sizes)
@@ -64,14 +64,14 @@ class Feed:
             time.sleep(_READY_POLL_SECONDS)
         if self._stopped:
             return False
-        origin = self._origin
-        self._takers = [each for each in self.cameras if each.wants(origin, clock, every_frame)]
-        return bool(self._takers)
+        run = self._run
+        self._wanting = [each for each in self.cameras if each.wants(run, clock, every_frame)]
+        return bool(self._wanting)
 
     def put(self, frame: Frame) -> bool:
         if self._stopped:
             return False
-        used = [each.put(self._origin, frame, self._capture.every_frame) for each in self._takers]
+        used = [each.put(self._run, frame, self._capture.every_frame) for each in self._wanting]
         return any(used)
 
     def ended(self) -> None:

@@ -4,11 +4,8 @@ from typing import NotRequired, TypedDict
 
 from agent.messages.payloads import Box
 
-#: Absorbs rounding in clocks, so that five frames at 10 fps are half a second.
-CLOCK_SLACK = 1e-3
 
-
-class Happening(TypedDict):
+class EventFields(TypedDict):
     type: str
     label: str | None
     track: NotRequired[int]
@@ -21,7 +18,3 @@ class Happening(TypedDict):
     box: NotRequired[Box]
     duration: NotRequired[float]
     reason: NotRequired[str]
-
-
-def lasted(since: float, until: float, seconds: float) -> bool:
-    return until - since >= seconds - CLOCK_SLACK

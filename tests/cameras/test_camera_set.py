@@ -14,9 +14,9 @@ from agent.messages.worker import Answer, Configure, Heartbeat, Observed, Trigge
 from agent.model.loading import Model
 from agent.video.motion import MotionGate
 from agent.video.picture_health import PictureHealth
-from agent.worker.models import ModelPool
-from agent.worker.pacing import Pacer
-from agent.worker.pipeline import Pipeline
+from agent.worker.camera_set import CameraSet
+from agent.worker.models import ModelSet
+from agent.worker.selection import Pacer
 from tests.harness.cameras import write_video
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.waiting import PATIENCE, wait_until
@@ -24,9 +24,9 @@ from tests.harness.waiting import PATIENCE, wait_until
 
 class Rig:
     def __init__(self, folder):
-        self.folder, self.sent, self.pipeline = folder, [], None
+        self.folder, self.sent, self.cameras = folder, [], None
         self.model = {"path": str(blob_detector(folder / "blob.tflite"))}
-        self.pool = ModelPool()
+        self.models = ModelSet()
         self.free, self.held = threading.Event(), threading.Event()
         self.free.set()
 
@@ -50,17 +50,17 @@ class Rig:
             **{"paused": [], "ended": [], "positions": {}},
             settings=msgspec.convert(document, Settings),
         )
-        self.pipeline = self.pipeline or Pipeline(plan, itertools.count(1), self.sent.append, int)
-        slots = self.pool.prepare(plan)
-        self.pool.adopt(slots)
-        self.pipeline.configure(plan, slots)
+        self.cameras = self.cameras or CameraSet(plan, itertools.count(1), self.sent.append, int)
+        models = self.models.prepare(plan)
+        self.models.adopt(models)
+        self.cameras.configure(plan, models)
 
     def hold_the_model(self):
         self.free.clear()
         assert self.held.wait(PATIENCE)
 
     def heartbeat(self):
-        self.pipeline.report(heartbeat := Heartbeat(), time.monotonic())
+        self.cameras.report(heartbeat := Heartbeat(), time.monotonic())
         return heartbeat
 
     def observed(self, camera="front"):
@@ -86,7 +86,7 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    rig, run = Rig(tmp_path), Model.run
+    rig, run = Rig(tmp_path), Model.find
 
     def run_when_free(*arguments):
         if not rig.free.is_set():
@@ -94,7 +94,7 @@ def rig(tmp_path, monkeypatch):
             rig.free.wait(PATIENCE)
         return run(*arguments)
 
-    monkeypatch.setattr(Model, "run", run_when_free)
+    monkeypatch.setattr(Model, "find", run_when_free)
     yield rig
     rig.free.set()
     rig.configure()
@@ -107,7 +107,7 @@ def test_nothing_follows_a_removed_camera_and_its_triggers_are_answered(rig):
     rig.configure(front=camera)
     rig.hold_the_model()
     for request in range(3):
-        rig.pipeline.request(Trigger(request, "front", time.monotonic()))
+        rig.cameras.request(Trigger(request, "front", time.monotonic()))
         time.sleep(0.1)
     rig.configure(back=camera)
     last = rig.observed()[-1]
@@ -120,7 +120,7 @@ def test_nothing_follows_a_removed_camera_and_its_triggers_are_answered(rig):
 def test_no_heartbeat_revives_a_stopped_camera(rig):
     rig.configure(front={"source": rig.picture("cat.png")})
     rig.event("appeared")
-    rig.pipeline.stop()
+    rig.cameras.stop()
     rig.heartbeat()
     assert not rig.observed()[-1].summary.available
 
@@ -225,7 +225,7 @@ def test_an_error_in_the_gate_is_not_blamed_on_the_camera(rig, monkeypatch, capl
 def test_a_trigger_that_meets_such_an_error_is_answered(rig, monkeypatch):
     monkeypatch.setattr("agent.worker.camera.arrange", broken)
     rig.configure(front={"source": rig.picture("cat.png"), "trigger": "command"})
-    rig.pipeline.request(Trigger(1, "front", time.monotonic()))
+    rig.cameras.request(Trigger(1, "front", time.monotonic()))
     assert "ZeroDivisionError" in wait_until(rig.answers)[0].error
 
 

@@ -1,0 +1,49 @@
+"""A frame on its way through the worker."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from agent.analysis.analyser import Analyser
+from agent.config.camera import CameraSettings
+from agent.messages.worker import SourceRun
+from agent.model.findings import Findings
+from agent.video.frames import Frame, Size, least_source_size
+from agent.worker.named_model import NamedModel
+
+
+@dataclass(frozen=True)
+class Route:
+    """All that decides a frame's result. A frame sees one Route, so a swap falls between two."""
+
+    settings: CameraSettings
+    analyser: Analyser
+    #: Results carry its name, and it keeps the record of speed, faults and probation.
+    named: NamedModel
+    config_version: int
+
+    @cached_property
+    def least_size(self) -> Size:
+        return least_source_size(self.settings, self.analyser.least_size)
+
+
+@dataclass(slots=True)
+class Job:
+    frame: Frame
+    #: The route for which `frame` was arranged, and the frame as it was before.
+    arranged_for: Route
+    original: Frame
+    run: SourceRun
+    #: Requests to answer with the result.
+    triggers: list[int]
+    #: Run for probation alone, on a camera that otherwise waits for commands.
+    unpublished: bool
+    #: From a file that is read at full speed, where the rate counts and latency does not.
+    full_speed: bool
+
+
+@dataclass(slots=True)
+class FinishedJob:
+    job: Job
+    route: Route
+    found: Findings | None
+    error: str | None = None
