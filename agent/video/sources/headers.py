@@ -1,4 +1,8 @@
-"""What a picture's header says, so that an oversized one is refused before it is decoded."""
+"""What a picture's header says, so that an oversized one is refused before it is decoded.
+
+Pillow would do for ordinary files, but it keeps every segment before the size, without limit,
+and refuses PNG files with much text and the first part of a WebP file.
+"""
 
 import re
 import struct
