@@ -11,22 +11,43 @@ BIN = $(VENV)/bin
 # Most tests wait on other processes, so more workers than cores pay off.
 JOBS ?= 4
 PYTEST = -m pytest -n $(JOBS) --dist loadgroup
+REPORTS = $(VENV)/reports
+RELEASE = f14837b
+FETCHED_ZOO = $(HOME)/.cache/edgesight-zoo
+ifneq ($(wildcard $(FETCHED_ZOO)/sources.tsv),)
+export EDGESIGHT_ZOO ?= $(FETCHED_ZOO)
+endif
 
 .PHONY: demo test lint bench test-slow test-system test-homeassistant test-arm test-python313 \
-	test-newcomer test-cluster soak torture fuzz limits clean
+	test-newcomer test-cluster test-upgrade soak torture fuzz limits clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/edgesight demo $(ARGS)
 
-test: $(VENV)/has-test
-	$(BIN)/python $(PYTEST) $(ARGS)
-	@if $(PYTHON_311) -c '' 2>/dev/null; then $(MAKE) test-tflite-runtime; \
-	else echo "skipped: the tests on tflite-runtime, which needs $(PYTHON_311)"; \
-	test -z "$$EDGESIGHT_NO_SKIPS"; fi
+test: $(VENV)/has-test mosquitto
+	@rm -rf $(REPORTS)
+	$(BIN)/python $(PYTEST) --junitxml $(REPORTS)/default.xml $(ARGS)
+	@if $(PYTHON_311) -c '' 2>/dev/null; then $(MAKE) --no-print-directory test-tflite-runtime; \
+	else test -z "$$EDGESIGHT_NO_SKIPS" || { echo "$(PYTHON_311) is not installed"; exit 1; }; fi
+	@$(BIN)/python -m tests.harness.skips $(REPORTS)
 
-.PHONY: test-tflite-runtime
+.PHONY: test-tflite-runtime mosquitto mediamtx zoo
 test-tflite-runtime: .venv-tflite/ready
-	.venv-tflite/bin/python $(PYTEST) -m "runtimes and not slow"
+	.venv-tflite/bin/python $(PYTEST) --junitxml $(REPORTS)/tflite-runtime.xml \
+		-m "runtimes and not slow"
+
+mosquitto:
+	@PATH="$$PATH:/usr/sbin:.venv-mosquitto/bin" command -v mosquitto >/dev/null \
+	|| tests/harness/get-mosquitto.sh .venv-mosquitto \
+	|| echo "Mosquitto could not be had from apt, so the tests use the embedded broker"
+
+# Debian has no RTSP server.
+mediamtx:
+	@PATH="$$PATH:.venv-mediamtx/bin" command -v mediamtx >/dev/null \
+	|| micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-mediamtx" --channel conda-forge mediamtx
+
+zoo: $(VENV)/has-test
+	$(BIN)/python -m zoo.fetch "$(or $(EDGESIGHT_ZOO),$(FETCHED_ZOO))" $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -63,6 +84,10 @@ test-cluster: $(VENV)/has-test .venv-nats/bin/nats-server
 	PATH="$$PATH:$(CURDIR)/.venv-nats/bin" EDGESIGHT_NO_SKIPS=1 \
 	$(BIN)/pytest -m cluster tests/cluster $(ARGS)
 
+test-upgrade: $(VENV)/has-test .venv-$(RELEASE)/ready mosquitto
+	EDGESIGHT_RELEASED=.venv-$(RELEASE) EDGESIGHT_NO_SKIPS=1 \
+	$(BIN)/python $(PYTEST) -m upgrade tests/upgrade $(ARGS)
+
 soak: $(VENV)/has-test
 	$(BIN)/pytest -m soak tests/soak -s $(ARGS)
 
@@ -94,6 +119,13 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 .venv-tflite/ready: pyproject.toml
 	$(PYTHON_311) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".[tflite-runtime,test]"
+	touch $@
+
+.venv-$(RELEASE)/ready:
+	@git cat-file -e $(RELEASE) || { echo "needs the history: git fetch --unshallow"; exit 1; }
+	$(PYTHON) -m venv $(@D)
+	git archive --output $(@D)/source.tar $(RELEASE)
+	$(@D)/bin/pip install --quiet $(@D)/source.tar
 	touch $@
 
 .venv-mediapipe/ready:

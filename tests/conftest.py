@@ -9,6 +9,7 @@ from tests.harness.daemon import Daemon
 from tests.harness.device import BackgroundLoop
 from tests.harness.edgetpu import StandInTpu, build_library
 from tests.harness.programs import find_program, missing, need_program
+from tests.harness.zoo import NO_ZOO
 
 settings.register_profile(
     "quick",
@@ -36,14 +37,16 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def zoo():
     if not os.environ.get("EDGESIGHT_ZOO"):
-        missing("EDGESIGHT_ZOO does not name the folder of public models")
+        missing(NO_ZOO)
     return Path(os.environ["EDGESIGHT_ZOO"]).absolute()
 
 
 @pytest.fixture
-def make_broker(tmp_path):
-    """Makes a Mosquitto, not yet started: `make_broker(extra_conf, persistence=True).start()`."""
-    need_program("mosquitto")
+def make_broker(tmp_path, request):
+    """Makes a broker, not yet started: `make_broker(extra_conf, persistence=True).start()`."""
+    # The embedded broker speaks only 3.1.1.
+    if hasattr(request.node, "callspec") and request.node.callspec.params.get("protocol") == "5":
+        need_program("mosquitto")
     made = []
 
     def make(*arguments, **options):

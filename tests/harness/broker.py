@@ -13,14 +13,19 @@ from functools import cached_property
 from paho.mqtt.client import Client, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.harness.programs import find_program
+from tests.harness.programs import find_program, need_program
 from tests.harness.waiting import PATIENCE, free_port, listening, wait_until
 
 
 class Broker:
-    """Mosquitto, or the embedded broker where that is missing. `extra` is mosquitto.conf text."""
+    """Mosquitto, or the embedded broker where that is missing.
+
+    `extra` is mosquitto.conf text. Only Mosquitto takes any option.
+    """
 
     def __init__(self, folder, extra="", *, persistence=False, anonymous=True):
+        if extra or persistence or not anonymous:
+            need_program("mosquitto")
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.folder = folder / f"broker-{self.port}"

@@ -20,6 +20,7 @@ class Daemon:
         self.config_path = folder / "config.yaml"
         self.state_dir = folder / "state"
         self.env = env or {}
+        self.program = EDGESIGHT
         self.process = None
         self.config = {
             "device": {"id": id},
@@ -43,7 +44,7 @@ class Daemon:
     def start(self, *arguments):
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
-                [*EDGESIGHT, "run", "-c", self.config_path, *map(str, arguments)],
+                [*self.program, "run", "-c", self.config_path, *map(str, arguments)],
                 env={**os.environ, **self.env},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

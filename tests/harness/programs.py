@@ -2,10 +2,15 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 EDGESIGHT = [sys.executable, "-m", "agent"]
+#: Where make puts the programs that the system lacks.
+FETCHED = [
+    str(Path(__file__).parents[2] / f".venv-{name}/bin") for name in ("mosquitto", "mediamtx")
+]
 
 
 def missing(what):
@@ -14,7 +19,9 @@ def missing(what):
 
 
 def find_program(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if name in os.environ.get("EDGESIGHT_WITHOUT", "").split():
+        return None
+    return shutil.which(name, path=":".join([os.environ["PATH"], "/usr/sbin", *FETCHED]))
 
 
 def need_program(name):

@@ -8,16 +8,26 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.harness.programs import missing
+
+NO_ZOO = "EDGESIGHT_ZOO does not name the folder of public models"
+NO_ANSWERS = "the zoo has no cases.yaml"
+
 
 def zoo_cases(first=None):
-    """For `parametrize`. Without the zoo there is one case, which the `zoo` fixture skips."""
-    listing = Path(os.environ.get("EDGESIGHT_ZOO") or os.devnull) / "cases.yaml"
+    """For `parametrize`. Without the answers there is one case, which is skipped."""
+    zoo = os.environ.get("EDGESIGHT_ZOO")
+    listing = Path(zoo or os.devnull) / "cases.yaml"
     if not listing.is_file():
-        return [pytest.param(None, id="no zoo")]
+        allowed = not os.environ.get("EDGESIGHT_NO_SKIPS")
+        skip = pytest.mark.skipif(allowed, reason=NO_ANSWERS if zoo else NO_ZOO)
+        return [pytest.param(None, id="no zoo", marks=skip)]
     return [pytest.param(case, id=case["name"]) for case in read_cases(listing.parent)[:first]]
 
 
 def read_cases(zoo):
+    if not (zoo / "cases.yaml").is_file():
+        missing(NO_ANSWERS)
     return yaml.safe_load((zoo / "cases.yaml").read_text())
 
 

@@ -115,6 +115,4 @@ def test_the_first_push(laptop, mosquitto, cameras, own_files, empty_folder, zoo
 
 def test_the_tests_pass_with_nothing_else_installed(bare):
     output = bare.run(INTRODUCTION.command("make test"), online=True)
-    assert "broker: embedded" in output
-    assert re.search(r"SKIPPED .*mosquitto is not installed", output)
-    assert re.search(r"SKIPPED .*EDGESIGHT_ZOO", output)
+    assert re.search(r"^Skipped .* for want of .*the zoo.*make zoo", output, re.M)

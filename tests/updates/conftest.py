@@ -1,7 +1,6 @@
 import pytest
 
 from tests.harness.broker import Broker
-from tests.harness.programs import need_program
 from tests.updates.site import Site
 
 
@@ -23,7 +22,6 @@ def make_site(tmp_path, make_broker):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A running device that a module's tests share."""
-    need_program("mosquitto")
     folder = tmp_path_factory.mktemp("site")
     broker = Broker(folder).start()
     site = Site(folder / "device", broker, max_download_mb=4, test_memory_mb=300)
