@@ -15,8 +15,8 @@ import numpy as np
 
 from agent.config.model import ModelSettings
 from agent.model.bundle import locate
-from agent.model.decoders.registry import make_decoder
 from agent.model.describe import describe
+from agent.model.families.registry import make_decoder
 from agent.model.findings import Finding, Findings
 from agent.model.preprocess.preprocessor import Preprocessor
 from agent.runtime.session import Session

@@ -12,8 +12,8 @@ from agent.config.model import MAX_MODEL_BYTES, FileRef, ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.model.bundle import Bundle, locate
 from agent.model.decoded import Decoded
-from agent.model.decoders.registry import make_decoder
 from agent.model.describe import describe, with_filters
+from agent.model.families.registry import make_decoder
 from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Preprocessor
 from agent.model.spec import ModelSpec
