@@ -112,7 +112,10 @@ MOVED: dict[str, tuple[str, ...]] = {
     "model.tuning_agreement": ("runtime.tuning.agreement",),
     "model.tuning_threads": ("runtime.tuning.threads",),
     "model.tuning_trial": ("runtime.tuning.trial",),
-    "model.tuning_variants": ("runtime.tuning.variants",),
+    "model.tuning_variants": (
+        "runtime.tuning.variants",
+        "Outcome=runtime.tuning.variants:ChosenVariant",
+    ),
     "service.host": ("Host=service.host:TargetSystem",),
     "teach.head": ("Recipe=teach.head:TrainingOptions",),
     "teach.lesson": ("teach.training", "Lesson=teach.training:TaughtModel"),
@@ -148,7 +151,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "vision.motion": ("video.motion",),
     "vision.narrator": (
         "Context=worker.reporter:ReporterSetup",
-        "Narrator=worker.reporter:Reporter",
+        "Narrator=worker.reporter:CameraReporter",
     ),
     "vision.picture_health": ("video.picture_health",),
     "vision.picture_store": ("events.picture_store",),

@@ -8,7 +8,7 @@ from agent.model.findings import Findings
 from agent.video.frames import Frame
 from agent.worker.jobs import FinishedJob, Job, Route
 from agent.worker.meter import Meter
-from agent.worker.reporter import Reporter, ReporterSetup
+from agent.worker.reporter import CameraReporter, ReporterSetup
 
 
 class CameraOutput:
@@ -23,7 +23,7 @@ class CameraOutput:
         self._setup = setup
         self._lock = threading.Lock()
         self._early: dict[int, FinishedJob] = {}
-        self._reporter: Reporter | None = None
+        self._reporter: CameraReporter | None = None
 
     @property
     def latest(self) -> tuple[Frame, Findings] | None:
@@ -82,7 +82,7 @@ class CameraOutput:
             if self._reporter:
                 self._reporter.set_available(False, reason)
 
-    def _reporter_on(self, route: Route) -> Reporter:
-        self._reporter = self._reporter or Reporter(self._camera, self._setup, route)
+    def _reporter_on(self, route: Route) -> CameraReporter:
+        self._reporter = self._reporter or CameraReporter(self._camera, self._setup, route)
         self._reporter.follow(route)
         return self._reporter

@@ -30,7 +30,7 @@ class ReporterSetup:
     send: Callable[[FromWorker], None]
 
 
-class Reporter:
+class CameraReporter:
     """One thread at a time may call it."""
 
     def __init__(self, camera: str, setup: ReporterSetup, route: Route) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from agent.runtime.tuning.choice import Choice, unmeasured, usable_cores, variant_path
 from agent.runtime.tuning.threads import Threading, choose_threading, usual_threading
-from agent.runtime.tuning.variants import Outcome, choose_variant
+from agent.runtime.tuning.variants import ChosenVariant, choose_variant
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import write_atomically
@@ -43,16 +43,16 @@ class Trial:
 
     def _measure(self) -> None:
         content, cores = repair(self._model.read_bytes()), usable_cores()
-        outcome = choose_variant(content, self._runtime, RACE_SECONDS)
-        if outcome.variant != "shipped":
-            content = outcome.content
-            write_atomically(variant_path(self._entry, outcome.variant), content)
+        chosen = choose_variant(content, self._runtime, RACE_SECONDS)
+        if chosen.variant != "shipped":
+            content = chosen.content
+            write_atomically(variant_path(self._entry, chosen.variant), content)
         usual = usual_threading(len(content), cores, "the model is too slow")
-        self._choice = _choice(outcome, usual)
+        self._choice = _choice(chosen, usual)
         seconds = min(THREADING_SECONDS, TOTAL_SECONDS - time.process_time())
         self._processor_limit = time.process_time() + seconds * cores + OVERRUN_SECONDS
         measured = choose_threading(content, self._runtime, cores, seconds)
-        self._choice = _choice(outcome, measured)
+        self._choice = _choice(chosen, measured)
 
     def _watch(self) -> None:
         while time.process_time() < self._processor_limit:
@@ -65,14 +65,14 @@ class Trial:
             os._exit(0)
 
 
-def _choice(outcome: Outcome, threads: Threading) -> Choice:
+def _choice(chosen: ChosenVariant, threads: Threading) -> Choice:
     return Choice(
-        "; ".join(filter(None, [outcome.reason, threads.note])),
+        "; ".join(filter(None, [chosen.reason, threads.note])),
         threads.threads,
         *threads.parallel,
-        variant=outcome.variant,
-        size=len(outcome.content),
-        timings=outcome.timings,
+        variant=chosen.variant,
+        size=len(chosen.content),
+        timings=chosen.timings,
         rates=threads.rates,
     )
 

@@ -57,7 +57,7 @@ class Contender:
 
 
 @dataclass
-class Outcome:
+class ChosenVariant:
     variant: Variant
     reason: str
     content: bytes = b""  # of a rewrite
@@ -72,21 +72,23 @@ def feed(session: Session, picture: NDArray[np.uint8]) -> None:
         view[...] = (picture ^ 128).view(np.int8) if view.dtype == np.int8 else picture
 
 
-def choose_variant(content: bytes, runtime: str, deadline: float) -> Outcome:
+def choose_variant(content: bytes, runtime: str, deadline: float) -> ChosenVariant:
     """`deadline` is on the clock of time.process_time."""
     graph = read_graph(content)
     try:
         check_rewritable(graph)
     except NotRewritable as error:
-        return Outcome("shipped", str(error))
+        return ChosenVariant("shipped", str(error))
     if len(content) > MAX_REWRITTEN_BYTES:
-        return Outcome("shipped", "it is too large to rewrite")
+        return ChosenVariant("shipped", "it is too large to rewrite")
     probe = _with_evidence(graph)
     shape = graph.tensors[graph.inputs[0]].shape
     float_bytes = 4 * len(content)
     shipped, *rivals = contenders = _enter(probe, runtime, float_bytes, deadline)
     if not rivals:
-        return Outcome("shipped", "it is too slow to compare with a rewrite in the time allowed")
+        return ChosenVariant(
+            "shipped", "it is too slow to compare with a rewrite in the time allowed"
+        )
     for seed in range(1, _MOST_PICTURES):
         lap = sum(min(contender.seconds) for contender in contenders)
         if seed >= _LEAST_PICTURES and time.process_time() + 2 * lap > deadline:
@@ -107,9 +109,11 @@ def choose_variant(content: bytes, runtime: str, deadline: float) -> Outcome:
         if problem is None:
             gain = min(shipped.seconds) / min(best.seconds)
             reason = f"{gain:.1f} times as fast as shipped, and it agrees"
-            return Outcome(best.variant, "; ".join([reason, *refusals]), rewritten, timings)
+            return ChosenVariant(best.variant, "; ".join([reason, *refusals]), rewritten, timings)
         refusals.append(f"{best.variant} was refused: {problem}")
-    return Outcome("shipped", "; ".join(refusals) or "no rewrite is clearly faster", b"", timings)
+    return ChosenVariant(
+        "shipped", "; ".join(refusals) or "no rewrite is clearly faster", b"", timings
+    )
 
 
 def as_int8(graph: Graph, runtime: str) -> Graph:
