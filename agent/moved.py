@@ -10,6 +10,7 @@ from typing import Any
 #: Each released module, and where its names are now. A plain entry is a module to look in;
 #: "Old=module:New" is a name that changed. Everything is under `agent`.
 MOVED: dict[str, tuple[str, ...]] = {
+    "cli.infer_output": ("Answer=cli.infer_output:InferredPicture",),
     "cli.sending": ("make_author=cli.sending:make_signer",),
     "daemon.device": ("Device=daemon.device:RunningDevice",),
     "daemon.extras": ("run_extras=daemon.parts:run_parts",),
@@ -125,6 +126,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "updates.ledger": ("updates.saved_state", "Ledger=updates.saved_state:SavedState"),
     "updates.machine": ("Setback=updates.machine:PushProblem", "Event=updates.machine:PushEvent"),
     "updates.probation": ("Probation=updates.probation:ProbationCheck",),
+    "updates.report": ("Reporter=updates.report:PushReporter",),
     "updates.stage": (
         "updates.switcher",
         "Stage=updates.switcher:Switcher",

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from agent.cli.infer_output import Answer, Messages, Pictures, Table, note
+from agent.cli.infer_output import InferredPicture, Messages, Pictures, Table, note
 from agent.cli.loading import load_safely
 from agent.cli.options import (
     FILE,
@@ -71,7 +71,9 @@ def command(
             path, start = Path(source), time.monotonic()
             found = loaded.find(image)
             seconds, still = time.monotonic() - start, frame == 0 and is_picture(path)
-            answer = Answer(path, frame, None if still else position, image, found, seconds)
+            answer = InferredPicture(
+                path, frame, None if still else position, image, found, seconds
+            )
             for output in outputs:
                 output.write(answer)
             update(advance=1)

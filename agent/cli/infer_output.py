@@ -25,7 +25,7 @@ MAX_ANNOTATED_SIDE = 65_500  # all that a JPEG can hold
 
 
 @dataclass(frozen=True)
-class Answer:
+class InferredPicture:
     """What the model made of one picture, or of one frame of a video."""
 
     source: Path
@@ -53,7 +53,7 @@ class Table:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
 
-    def write(self, answer: Answer) -> None:
+    def write(self, answer: InferredPicture) -> None:
         moment = (
             "" if answer.position is None else f", frame {answer.frame} at {answer.position:.2f} s"
         )
@@ -94,7 +94,7 @@ class Messages:
         self._answered: set[Path] = set()
         self._best: dict[Path, Finding | None] = {}
 
-    def write(self, answer: Answer) -> None:
+    def write(self, answer: InferredPicture) -> None:
         message = Result(
             device=socket.gethostname().partition(".")[0],
             camera="infer",
@@ -135,7 +135,7 @@ class Pictures:
         self._taken = {source.resolve() for source in sources}
         self._copies: Counter[str] = Counter()
 
-    def write(self, answer: Answer) -> None:
+    def write(self, answer: InferredPicture) -> None:
         if max(answer.size) > MAX_ANNOTATED_SIDE:
             raise InputError(
                 f"--annotate: expected sides of at most {MAX_ANNOTATED_SIDE:,} pixels, "

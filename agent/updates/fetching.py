@@ -15,7 +15,7 @@ from agent.support.errors import Failure, one_line
 from agent.support.threads import abandonable, in_thread
 from agent.updates.chunks import ChunkFetch
 from agent.updates.machine import PushProblem
-from agent.updates.report import Reporter
+from agent.updates.report import PushReporter
 from agent.updates.store import Store
 
 FIRST_RETRY_SECONDS = 1.0
@@ -31,7 +31,7 @@ class _Waste(PushProblem):
 
 
 class Fetcher:
-    def __init__(self, link: Link, store: Store, reporter: Reporter) -> None:
+    def __init__(self, link: Link, store: Store, reporter: PushReporter) -> None:
         self._link = link
         self._store = store
         self._reporter = reporter

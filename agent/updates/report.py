@@ -18,7 +18,7 @@ PROGRESS_STEP = 0.05
 PROGRESS_SECONDS = 0.5
 
 
-class Reporter:
+class PushReporter:
     def __init__(self, link: Link, topics: Topics) -> None:
         self._link = link
         self._topics = topics

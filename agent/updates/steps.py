@@ -14,7 +14,7 @@ from agent.updates import machine
 from agent.updates.effective import changed_models, combine, models_on_probation
 from agent.updates.fetching import Fetcher
 from agent.updates.machine import Push, PushEvent, PushProblem, Record
-from agent.updates.report import Reporter
+from agent.updates.report import PushReporter
 from agent.updates.saved_state import SavedState
 from agent.updates.switcher import Switcher
 from agent.updates.tester import Tester
@@ -32,7 +32,7 @@ class Steps:
         switcher: Switcher,
         fetcher: Fetcher,
         tester: Tester,
-        reporter: Reporter,
+        reporter: PushReporter,
     ) -> None:
         self._saved = saved
         self._switcher = switcher

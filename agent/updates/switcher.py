@@ -10,7 +10,7 @@ from agent.messages.worker import Heartbeat, Plan
 from agent.support.errors import Failure
 from agent.updates.machine import PushProblem
 from agent.updates.probation import ProbationCheck
-from agent.updates.report import Reporter
+from agent.updates.report import PushReporter
 
 #: A worker that cannot start must not hold up the push that would mend it.
 MAX_RETURN_SECONDS = 10.0
@@ -22,7 +22,7 @@ class PlanRunner(Protocol):
 
 
 class Switcher:
-    def __init__(self, host: PlanRunner, reporter: Reporter) -> None:
+    def __init__(self, host: PlanRunner, reporter: PushReporter) -> None:
         self.probation: ProbationCheck | None = None
         self._host = host
         self._reporter = reporter

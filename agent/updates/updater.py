@@ -21,7 +21,7 @@ from agent.updates import machine
 from agent.updates.admission import admit
 from agent.updates.fetching import Fetcher
 from agent.updates.machine import Push
-from agent.updates.report import Reporter
+from agent.updates.report import PushReporter
 from agent.updates.saved_state import SavedState
 from agent.updates.signature import PublicKey, read_public_key
 from agent.updates.steps import Steps
@@ -49,7 +49,7 @@ class Updater:
         self._link = link
         self._problems = problems
         self._topics = Topics(local.settings.mqtt.prefix, local.settings.device_id)
-        self._reporter = Reporter(link, self._topics)
+        self._reporter = PushReporter(link, self._topics)
         self._saved = SavedState(local, problems)
         self._switcher = Switcher(host, self._reporter)
         fetcher = Fetcher(link, self._saved.store, self._reporter)
