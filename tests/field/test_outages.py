@@ -11,6 +11,7 @@ import pytest
 
 from agent.daemon.control import ask_state
 from agent.support.files import write_atomically
+from tests.harness.programs import need_program
 from tests.harness.waiting import wait_until
 
 RESULT = "edgesight/porch/camera/front/result"
@@ -207,6 +208,7 @@ def test_a_disk_that_takes_nothing_and_a_dead_camera_neither_stop_results_nor_fi
 
 
 def test_cloned_cards_each_name_the_likely_cause(make_broker, make_daemon):
+    need_program("mosquitto")
     broker = make_broker().start()
     listener = broker.subscriber()
     twins = [make_daemon(broker).start() for _ in range(2)]

@@ -19,10 +19,7 @@ PACKAGES = {
 NO_SECOND_RUN = "no run on tflite-runtime"
 #: By a skip's reason, what was wanted and the command that gets it, if one does.
 WANTS = {
-    NO_SECOND_RUN: (
-        "Python 3.11 for the whole run on tflite-runtime",
-        "export PYTHON_311=<its path>",
-    ),
+    NO_SECOND_RUN: ("python3.11 on PATH, for the run on tflite-runtime", None),
     NO_ZOO: ("the zoo", "make zoo"),
     NO_ANSWERS: ("the zoo's cases.yaml, which is not public", None),
     "mediamtx is not installed": ("mediamtx", "make mediamtx"),

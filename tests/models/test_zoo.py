@@ -13,7 +13,9 @@ QUICKLY_TUNED = ("uint8 classifier with metadata", "SSD with metadata")
 
 
 def marked(cases, marks):
-    return [pytest.param(*case.values, id=case.id, marks=marks(case)) for case in cases]
+    return [
+        pytest.param(*case.values, id=case.id, marks=[*case.marks, *marks(case)]) for case in cases
+    ]
 
 
 def check_infer(case, zoo, *options):
@@ -24,7 +26,7 @@ def check_infer(case, zoo, *options):
 
 
 @pytest.mark.parametrize(
-    "case", [*marked(zoo_cases(BASIC), lambda _: pytest.mark.runtimes), *zoo_cases()[BASIC:]]
+    "case", [*marked(zoo_cases(BASIC), lambda _: [pytest.mark.runtimes]), *zoo_cases()[BASIC:]]
 )
 def test_through_infer(zoo, case):
     check_infer(case, zoo, "--threads=1")
@@ -33,7 +35,7 @@ def test_through_infer(zoo, case):
 @pytest.mark.runtimes
 @pytest.mark.parametrize(
     "case",
-    marked(zoo_cases(BASIC), lambda case: () if case.id in QUICKLY_TUNED else pytest.mark.slow),
+    marked(zoo_cases(BASIC), lambda case: [] if case.id in QUICKLY_TUNED else [pytest.mark.slow]),
 )
 def test_tuned(zoo, case):
     check_infer(case, zoo, "--tune")
