@@ -33,6 +33,8 @@ _PATH_KEYS: dict[str, Callable[[str], object]] = {
     "mqtt.tls.key": bool,
     "updates.trusted_keys": bool,
     "updates.trusted_keys.*": bool,
+    "updates.admin_keys": bool,
+    "updates.admin_keys.*": bool,
     "web.token_file": bool,
     "models.*.path": bool,
     "models.*.edgetpu.path": bool,

@@ -23,6 +23,8 @@ TpuDevice = Annotated[
     str,
     Meta(pattern=r"^((usb|pci)(:\d+)?|:?\d+)\Z", description="usb, pci, usb:N, pci:N or an index"),
 ]
+#: What `edgesight remote` may ask of a device.
+Permission = Literal["logs", "doctor", "restart", "pictures", "history"]
 
 
 class DeviceSettings(Section, frozen=True):
@@ -37,6 +39,8 @@ class UpdateSettings(Section, frozen=True):
     max_download_mb: Megabytes = 256.0
     test_timeout: Seconds = 120.0
     test_memory_mb: Megabytes | None = None
+    allow: Annotated[tuple[Permission, ...], Meta(max_length=32)] = ()
+    admin_keys: Annotated[tuple[Text, ...], Meta(max_length=32)] = ()
 
     @property
     def enabled(self) -> bool:
@@ -55,6 +59,11 @@ class OutboxSettings(Section, frozen=True):
     max_mb: Megabytes = 100.0
 
 
+class HistorySettings(Section, frozen=True):
+    days: Annotated[float, Meta(gt=0, le=3650)] = 30.0
+    max_mb: Annotated[float, Meta(ge=1, le=100_000)] = 100.0
+
+
 class Settings(Section, frozen=True):
     device: DeviceSettings = DeviceSettings()
     state_dir: Text | None = None
@@ -66,9 +75,10 @@ class Settings(Section, frozen=True):
     web: bool | WebSettings = False
     models: Annotated[dict[Name, ModelSettings], Meta(max_length=MAX_MODELS)] = {}
     cameras: Annotated[dict[Name, CameraSettings], Meta(max_length=MAX_CAMERAS)] = {}
+    history: bool | HistorySettings = False
 
     def __post_init__(self) -> None:
-        if self.updates.enabled and not self.device.id:
+        if (self.updates.enabled or self.updates.admin_keys) and not self.device.id:
             raise ValueError("device.id: expected a name, since updates are on; found nothing")
         for name, model in self.models.items():
             _check_origin(f"models.{name}", model)
