@@ -5,16 +5,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from agent.config.rules import FilterSettings, LineSettings, ZoneSettings, is_flat, read_period
+from agent.config.rules import Labels as Labels
+from agent.config.rules import Point as Point
+from agent.config.rules import Polygon as Polygon
 from agent.config.typed import Fraction, Name, Seconds, Section, Text
 
-Point = tuple[Fraction, Fraction]
-Polygon = Annotated[tuple[Point, ...], Meta(min_length=3, max_length=256)]
 Side = Annotated[int, Meta(ge=16, le=8192)]
-EventType = Literal["appeared", "gone", "entered", "left", "crossed", "changed"]
-ARRIVALS: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed")
+EventType = Literal["appeared", "gone", "entered", "left", "crossed", "changed", "loitering"]
+ARRIVALS: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed", "loitering")
 SHARED_PREFIX = "camera:"
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
-Labels = Annotated[tuple[Text, ...], Meta(max_length=1000)]
 Quality = Annotated[int, Meta(ge=1, le=100)]
 
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://")
@@ -74,14 +75,22 @@ class CameraSettings(Section, frozen=True):
     motion: bool = False
     realtime: bool = True
     loop: bool = False
-    zones: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
-    lines: Annotated[dict[Name, tuple[Point, Point]], Meta(max_length=32)] = {}
+    #: Plain points, or points with rules. `zone_rules` and `line_rules` give one form for both.
+    zones: Annotated[dict[Name, Polygon | ZoneSettings], Meta(max_length=32)] = {}
+    lines: Annotated[dict[Name, tuple[Point, Point] | LineSettings], Meta(max_length=32)] = {}
     #: The point of a box that zones and lines go by.
     anchor: Literal["bottom", "center"] = "bottom"
     confirm: Seconds = 0.5
     hold: Seconds = 2.0
     snapshot: bool | SnapshotSettings = False
     save: bool | SaveSettings = False
+    #: Takes the place of `confirm` for an object that barely scores and has not moved.
+    confirm_faint: Seconds = 10.0
+    filters: Annotated[dict[Text, FilterSettings], Meta(max_length=1000)] = {}
+    #: Findings whose anchor is in one of these are ignored.
+    masks: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
+    #: The periods of local time in which the camera runs; empty means always.
+    schedule: Annotated[tuple[Text, ...], Meta(max_length=32)] = ()
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):
@@ -97,12 +106,37 @@ class CameraSettings(Section, frozen=True):
         pi_camera = _PI_CAMERA.fullmatch(self.source)
         if pi_camera and not re.fullmatch(r"[0-9]{0,2}", pi_camera[1] or ""):
             raise ValueError("source: expected a camera's number after rpicam:, as in rpicam:0")
-        for name, (start, end) in self.lines.items():
-            if start == end:
+        for name, line in self.line_rules.items():
+            if line.points[0] == line.points[1]:
                 raise ValueError(f"lines.{name}: expected two different points, found one twice")
-        for name, polygon in self.zones.items():
-            if _is_flat(polygon):
-                raise ValueError(f"zones.{name}: expected an area, found points on one line")
+        for key, polygons in (("zones", self.zone_points), ("masks", self.masks)):
+            for name, polygon in polygons.items():
+                if is_flat(polygon):
+                    raise ValueError(f"{key}.{name}: expected an area, found points on one line")
+        for period in self.schedule:
+            read_period(period)
+
+    @property
+    def zone_rules(self) -> dict[str, ZoneSettings]:
+        return {
+            name: zone if isinstance(zone, ZoneSettings) else ZoneSettings(points=zone)
+            for name, zone in self.zones.items()
+        }
+
+    @property
+    def line_rules(self) -> dict[str, LineSettings]:
+        return {
+            name: line if isinstance(line, LineSettings) else LineSettings(points=line)
+            for name, line in self.lines.items()
+        }
+
+    @property
+    def zone_points(self) -> dict[str, tuple[Point, ...]]:
+        return {name: zone.points for name, zone in self.zone_rules.items()}
+
+    @property
+    def line_points(self) -> dict[str, tuple[Point, Point]]:
+        return {name: line.points for name, line in self.line_rules.items()}
 
     @property
     def scheme(self) -> str | None:
@@ -133,9 +167,3 @@ def line_directions(line: tuple[Point, Point]) -> tuple[str, str]:
     """The two ways across a line, as seen in the picture, whichever end it was drawn from."""
     (x0, y0), (x1, y1) = line
     return ("up", "down") if abs(x1 - x0) >= abs(y1 - y0) else ("left", "right")
-
-
-def _is_flat(points: tuple[Point, ...]) -> bool:
-    x0, y0 = points[0]
-    x1, y1 = next((point for point in points if point != points[0]), points[0])
-    return all(abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) < 1e-12 for x, y in points)

@@ -86,3 +86,5 @@ class ModelSettings(FileRef, frozen=True):
     decoder: Text | None = None
     activation: Literal["none", "softmax", "sigmoid"] | None = None
     preprocess: PreprocessSettings = PreprocessSettings()
+    #: The model's labels, each with the name to report it by. Several may share a name.
+    rename: Annotated[dict[Text, Text], Meta(max_length=10_000)] = {}

@@ -20,7 +20,21 @@ MAX_DEVICES = 10_000
 MAX_SPREAD_SECONDS = 3600
 
 SECTIONS = ("models", "cameras")
-CAMERA_KEYS = ("model", "max_fps", "publish", "motion", "crop", "zones", "lines", "confirm", "hold")
+CAMERA_KEYS = (
+    "model",
+    "max_fps",
+    "publish",
+    "motion",
+    "crop",
+    "zones",
+    "lines",
+    "confirm",
+    "hold",
+    "confirm_faint",
+    "filters",
+    "masks",
+    "schedule",
+)
 #: The name of a pushed model in its folder, which no side file may take.
 MODEL_FILE = "model.tflite"
 

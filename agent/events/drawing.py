@@ -70,7 +70,7 @@ def with_places(image: Image, settings: CameraSettings) -> Image:
     image = image.copy()
     height, width = image.shape[:2]
     thickness, scale = max(round(width / 640), 1), max(width / 1600, 0.4)
-    for places, color in ((settings.zones, _ZONE_COLOR), (settings.lines, _LINE_COLOR)):
+    for places, color in ((settings.zone_points, _ZONE_COLOR), (settings.line_points, _LINE_COLOR)):
         for name, fractions in places.items():
             points = np.rint(np.array(fractions) * (width - 1, height - 1)).astype(np.int32)
             cv2.polylines(image, [points], len(points) > 2, color, thickness, cv2.LINE_AA)

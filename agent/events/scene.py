@@ -127,7 +127,7 @@ class Scene:
                 where.crossings.pop(line, None)
                 where.crossed.pop(line, None)
         for line in lines:
-            for direction in line_directions(old.lines[line]):
+            for direction in line_directions(old.line_points[line]):
                 del self._line_counts[line, direction]
         return events
 
@@ -164,13 +164,13 @@ class Scene:
                 zones[zone][track.label] = zones[zone].get(track.label, 0) + stay.entered
         lines = {
             name: {way: self._line_counts[name, way] for way in line_directions(line)}
-            for name, line in self._settings.lines.items()
+            for name, line in self._settings.line_points.items()
         }
         return SceneView(label, {**zeros, **counts}, zones, lines)
 
     def _cross_lines(self, track: Track) -> Iterator[EventFields]:
         where, point = self._places[track], anchor_of(track.rect, self._settings.anchor)
-        for name, line in self._settings.lines.items():
+        for name, line in self._settings.line_points.items():
             if name not in where.crossings:
                 where.crossings[name] = Crossing(line)
             direction = where.crossings[name].move(point, track.rect)
@@ -232,7 +232,7 @@ def _about(
 
 
 def _areas(settings: CameraSettings) -> dict[str, Area]:
-    return {name: Area(polygon) for name, polygon in settings.zones.items()}
+    return {name: Area(polygon) for name, polygon in settings.zone_points.items()}
 
 
 def _framing(settings: CameraSettings) -> tuple[object, ...]:

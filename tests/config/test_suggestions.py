@@ -20,8 +20,8 @@ NAMES = [*CameraSettings.__struct_fields__, *BUILT_IN["coco80"], "threshold", "t
     [
         *[("max_fsp", "max_fps"), ("MAX-FPS", "max_fps"), ("zone", "zones"), ("hodl", "hold")],
         *[("dgo", "dog"), ("crip", "crop"), ("persons", "person"), ("thresh", "threshold")],
-        *[("phone", "cell phone"), ("tabby", "tabby, tabby cat")],
-        *[(far, None) for far in ("mask", "people", "human", "vehicle", "name", "url", "x", "")],
+        *[("mask", "masks"), ("phone", "cell phone"), ("tabby", "tabby, tabby cat")],
+        *[(far, None) for far in ("people", "human", "vehicle", "name", "url", "x", "")],
     ],
 )
 def test_what_is_near(typed, meant):

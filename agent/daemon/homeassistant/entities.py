@@ -244,7 +244,7 @@ class CameraEntities:
         )
 
     def _crossings(self, line: str) -> Iterator[Entity]:
-        for direction in line_directions(self._settings.lines[line]):
+        for direction in line_directions(self._settings.line_points[line]):
             count = f"value_json.lines.get({_literal(line)}, {{}}).get({_literal(direction)}, 0)"
             yield self._from_summary(
                 "sensor",

@@ -82,7 +82,7 @@ class Site:
     def _status(self) -> Response:
         # Geometry alone: other settings, such as a camera's source, may hold passwords.
         geometry = {
-            name: {"crop": camera.crop, "zones": camera.zones, "lines": camera.lines}
+            name: {"crop": camera.crop, "zones": camera.zone_points, "lines": camera.line_points}
             for name, camera in self._device.settings.cameras.items()
         }
         status = {
