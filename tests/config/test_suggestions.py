@@ -31,7 +31,7 @@ def test_what_is_near(typed, meant):
 @pytest.mark.parametrize(
     ("refused", "says"),
     [
-        (lambda: to_typed({"source": "0", "mask": 1}, CameraSettings), "one of source, "),
+        (lambda: to_typed({"source": "0", "colour": 1}, CameraSettings), "one of source, "),
         (lambda: read_overlay({"zones": {}}), "models, cameras"),
         (lambda: indices_of(["people"], BUILT_IN["coco80"], "classes"), "no class 'people'"),
         (lambda: fetch_catalog("yolo", None), "found 'yolo'"),
