@@ -16,6 +16,7 @@ EventType = Literal["appeared", "gone", "entered", "left", "crossed", "changed",
 ARRIVALS: tuple[EventType, ...] = ("appeared", "entered", "crossed", "changed", "loitering")
 SHARED_PREFIX = "camera:"
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
+TileCount = Annotated[int, Meta(ge=1, le=8)]
 Quality = Annotated[int, Meta(ge=1, le=100)]
 
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://")
@@ -91,6 +92,12 @@ class CameraSettings(Section, frozen=True):
     masks: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
     #: The periods of local time in which the camera runs; empty means always.
     schedule: Annotated[tuple[Text, ...], Meta(max_length=32)] = ()
+    #: How many overlapping parts of the picture the model looks at: across, and down.
+    tiles: tuple[TileCount, TileCount] = (1, 1)
+    #: By label, the second model that names each such object.
+    classify: Annotated[dict[Text, Name], Meta(max_length=100)] = {}
+    #: In fractions of the picture before its crop, which a push may change.
+    privacy: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):
@@ -109,7 +116,8 @@ class CameraSettings(Section, frozen=True):
         for name, line in self.line_rules.items():
             if line.points[0] == line.points[1]:
                 raise ValueError(f"lines.{name}: expected two different points, found one twice")
-        for key, polygons in (("zones", self.zone_points), ("masks", self.masks)):
+        areas = {"zones": self.zone_points, "masks": self.masks, "privacy": self.privacy}
+        for key, polygons in areas.items():
             for name, polygon in polygons.items():
                 if is_flat(polygon):
                     raise ValueError(f"{key}.{name}: expected an area, found points on one line")
@@ -137,6 +145,15 @@ class CameraSettings(Section, frozen=True):
     @property
     def line_points(self) -> dict[str, tuple[Point, Point]]:
         return {name: line.points for name, line in self.line_rules.items()}
+
+    def in_source(self, point: Point) -> Point:
+        """Where a point of the picture was before `rotate` and `flip`."""
+        x, y = point
+        x = 1 - x if self.flip in ("horizontal", "both") else x
+        y = 1 - y if self.flip in ("vertical", "both") else y
+        for _ in range(self.rotate // 90):
+            x, y = y, 1 - x
+        return x, y
 
     @property
     def scheme(self) -> str | None:

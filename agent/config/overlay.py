@@ -34,6 +34,8 @@ CAMERA_KEYS = (
     "filters",
     "masks",
     "schedule",
+    "tiles",
+    "classify",
 )
 #: The name of a pushed model in its folder, which no side file may take.
 MODEL_FILE = "model.tflite"

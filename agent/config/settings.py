@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from agent.config.camera import CameraSettings
+from agent.config.camera import CameraSettings, Point
 from agent.config.model import FileRef, ModelSettings
 from agent.config.mqtt import MqttSettings
 from agent.config.typed import Name, Seconds, Section, Text
@@ -95,6 +95,12 @@ class Settings(Section, frozen=True):
                 f"cameras.{name}.model: expected one of {', '.join(self.models)}, "
                 f"found {camera.model or 'nothing'}"
             )
+        for label, model in camera.classify.items():
+            if self.models and model not in self.models:
+                raise ValueError(
+                    f"cameras.{name}.classify.{label}: expected one of {', '.join(self.models)}, "
+                    f"found {model}"
+                )
 
     def _check_sharing(self, name: str, camera: CameraSettings) -> None:
         owners = [other for other, settings in self.cameras.items() if settings.shares is None]
@@ -105,12 +111,29 @@ class Settings(Section, frozen=True):
             )
 
     def model_of(self, camera: str) -> str | None:
-        """The name of a camera's model: its own choice, the only one, or `default`."""
+        """The name of a camera's model: its own choice, the only one it could be, or `default`."""
         if chosen := self.cameras[camera].model:
             return chosen
-        if len(self.models) == 1:
-            return next(iter(self.models))
+        second = self.cameras[camera].classify.values()
+        first = [name for name in self.models if name not in second]
+        if len(first) == 1:
+            return first[0]
         return "default" if "default" in self.models else None
+
+    def models_of(self, camera: str) -> list[str]:
+        """A camera's model, then those that classify what it finds."""
+        names = (self.model_of(camera), *self.cameras[camera].classify.values())
+        return list(dict.fromkeys(filter(None, names)))
+
+    def private_areas(self, camera: str) -> tuple[tuple[Point, ...], ...]:
+        """Those of every camera on the same source, in fractions of the source's own picture."""
+        owner = self.cameras[camera].shares or camera
+        return tuple(
+            tuple(map(each.in_source, polygon))
+            for name, each in self.cameras.items()
+            if (each.shares or name) == owner
+            for polygon in each.privacy.values()
+        )
 
     @property
     def device_id(self) -> str:

@@ -52,6 +52,8 @@ class WireFinding(Struct, omit_defaults=True):
     area: float | None = None
     keypoints: list[WireKeypoint] | None = None
     track: int | None = None
+    sub_label: str | None = None
+    sub_score: float | None = None
 
 
 class ModelRef(Struct, frozen=True):
@@ -98,6 +100,8 @@ class Event(Header, kw_only=True):
     reason: str | UnsetType = UNSET
     snapshot: str | UnsetType = UNSET
     saved: str | UnsetType = UNSET
+    sub_label: str | UnsetType = UNSET
+    sub_score: float | UnsetType = UNSET
     delayed: bool | UnsetType = UNSET
 
 
@@ -108,6 +112,8 @@ class Summary(Payload, kw_only=True):
     counts: dict[str, int] = {}
     zones: dict[str, dict[str, int]] = {}
     lines: dict[str, dict[str, int]] = {}
+    #: By label, how many of those present have each sub-label. Only with `classify`.
+    sub_labels: dict[str, dict[str, int]] | UnsetType = UNSET
 
 
 class CameraState(Struct, kw_only=True):

@@ -52,6 +52,8 @@ class Finding(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             self.area,
             None if points is None else [WireKeypoint(p.name, p.x, p.y, p.score) for p in points],
             self.track,
+            sub_label=self.sub_label,
+            sub_score=self.sub_score,
         )
 
 

@@ -101,8 +101,11 @@ def models_on_probation(old: Settings, new: Settings) -> list[str]:
     """The models that some camera has not run before."""
     changed = changed_models(old, new)
     fresh = {
-        new.model_of(camera)
+        model
         for camera in new.cameras
-        if new.model_of(camera) in changed or new.model_of(camera) != old.model_of(camera)
+        for model in new.models_of(camera)
+        if model in changed
+        or model not in old.models_of(camera)
+        or model == new.model_of(camera) != old.model_of(camera)
     }
     return [name for name in new.models if name in fresh]
