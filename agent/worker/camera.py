@@ -1,5 +1,6 @@
 """One named camera: it takes frames from its source, and passes them on to be analysed."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -42,6 +43,7 @@ class Camera:
         self._broken = False
         self._skipped = 0
         self._size: Size | None = None
+        self._last_frame_at = -math.inf
 
     @property
     def route(self) -> Route | None:
@@ -83,7 +85,7 @@ class Camera:
             for request in triggers:
                 self._send(Answer(request, problem))
             return not unpublished
-        self._size, self._broken = frame.size, False
+        self._size, self._broken, self._last_frame_at = frame.size, False, frame.captured
         if selector.resting:
             self._skipped += 1
             return not unpublished
@@ -154,7 +156,9 @@ class Camera:
             if state == "failed" and source.state != "failed":
                 reason = "internal_error"
             # A file that loops or a camera that reopens passes through "starting".
-            available = None if state == "starting" else state == "running"
+            # A fault may pass, too, and what was there may be unseen for `hold` anyway.
+            brief = source.state == "failed" and now - self._last_frame_at < self.settings.hold
+            available = None if state == "starting" or brief else state == "running"
             self.output.refresh(self.route, available, reason)
         if state != "running":
             self._selector.interrupt()

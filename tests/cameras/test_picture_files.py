@@ -116,3 +116,18 @@ def test_a_folder_is_read_in_a_file_managers_order(tmp_path):
     assert [read_number(each[3]) for each in iter_media([tmp_path], errors.append)] == [*range(5)]
     assert len(errors) == 1 and "broken.png" in str(errors[0])
     assert count_media([tmp_path]) == 6
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "photo.avif", "renamed.jpg", "bare"])
+def test_a_phones_heic_is_refused_by_name(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
+    with pytest.raises(InputError, match="found HEIC or AVIF; save it as a JPEG"):
+        list(iter_media([tmp_path / name]))
+
+
+def test_files_that_a_folder_passes_over_are_counted(tmp_path, caplog):
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((8, 8, 3), np.uint8))
+    for name in ("b.HEIC", "c.heic", "d.dng", "a.txt", ".hidden"):
+        (tmp_path / name).touch()
+    assert len(list(iter_media([tmp_path]))) == 1
+    assert "passing over 3 of a kind that cannot be read here (2 .heic, 1 .dng)" in caplog.text

@@ -8,7 +8,7 @@ from agent.support.errors import InputError, one_line
 from agent.video.frames import Image
 from agent.video.sources.folders import list_folder
 from agent.video.sources.headers import read_header
-from agent.video.sources.pictures import PICTURE_SUFFIXES, read_picture
+from agent.video.sources.pictures import PICTURE_SUFFIXES, is_heif, read_picture
 from agent.video.sources.video import VIDEO_SUFFIXES, VideoFile
 
 _HEADER_BYTES = 2**18
@@ -69,7 +69,8 @@ def is_picture(path: Path) -> bool:
         if path.is_fifo():
             return True
         with path.open("rb") as file:
-            return read_header(file.read(_HEADER_BYTES)) is not None
+            start = file.read(_HEADER_BYTES)
+        return read_header(start) is not None or is_heif(start)
     except OSError as error:
         raise InputError(one_line(error)) from None
 

@@ -19,6 +19,7 @@ PICTURE_SUFFIXES = frozenset(
 MAX_PICTURE_BYTES = 256 * 2**20
 MAX_PIXELS = 120_000_000
 
+_HEIF_BRANDS = (b"mif1", b"msf1", b"heic", b"heix", b"avif")
 _REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
     4: cv2.IMREAD_REDUCED_COLOR_4,
@@ -39,6 +40,8 @@ def decode_picture(
     header = read_header(content)
     if header is None:
         found = "other content" if content else "an empty file"
+        if is_heif(content):
+            found = "HEIC or AVIF; save it as a JPEG (on an iPhone: Formats, Most Compatible)"
         raise InputError(
             f"{name}: expected a JPEG, PNG, BMP, WebP, TIFF or PNM picture, found {found}"
         )
@@ -61,6 +64,12 @@ def decode_picture(
     turned = image.shape[1] != -(-header.width // reduction)
     size = (header.height, header.width) if turned else (header.width, header.height)
     return Picture(image, size, lambda: decode_picture(content, name, upright=upright).image)
+
+
+def is_heif(content: bytes) -> bool:
+    """FFmpeg would open such a picture as a video, and give one of its tiles."""
+    brands = content[8 : min(int.from_bytes(content[:4]), 256)]
+    return content[4:8] == b"ftyp" and any(brand in brands for brand in _HEIF_BRANDS)
 
 
 def check_pixels(name: object, width: int, height: int, limit: int = MAX_PIXELS) -> None:

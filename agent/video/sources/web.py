@@ -1,18 +1,27 @@
 """Cameras on HTTP. JPEGs are read here, since FFmpeg would decode every one in full."""
 
 import http.client
+import math
+import re
 import select
 import ssl
 import time
-import urllib.error
-import urllib.request
+from contextlib import ExitStack
 
 from agent.config.camera import CameraSettings
 from agent.support.errors import Failure
 from agent.video.frames import Picture, Size
 from agent.video.sources.address import Address
 from agent.video.sources.base import STALLED, Source
-from agent.video.sources.mjpeg import MAX_JPEG_BYTES, READ_BYTES, JpegStream, decode_frame
+from agent.video.sources.headers import read_header
+from agent.video.sources.http_client import HttpClient
+from agent.video.sources.mjpeg import (
+    MAX_JPEG_BYTES,
+    READ_BYTES,
+    JpegSplitter,
+    JpegStream,
+    decode_frame,
+)
 from agent.video.sources.opencv import STALL_SECONDS
 from agent.video.sources.stream import NetworkStream, network_cause
 
@@ -22,16 +31,34 @@ _HINTS = {401: _LOGIN_HINT, 403: _LOGIN_HINT, 404: "check the path"}
 _MJPEG_TYPES = ("multipart/", "video/x-motion-jpeg", "video/x-mjpeg")
 #: Polled pictures come at least this often, so that a loss shows in time.
 LONGEST_POLL_SECONDS = 2.0
+POLL_TRIES = 3
+RETRY_SECONDS = 0.25
+JPEG_START = b"\xff\xd8\xff"
+_PART = re.compile(rb"\s*(--|content-(type|length))", re.IGNORECASE)
+_TELLING_BYTES = 64
+#: A single picture may carry one more as its preview.
+_ENDLESS_PICTURES = 3
 
 
 def open_web_camera(address: Address, settings: CameraSettings) -> Source:
+    """Goes by what the camera sends, since the stated type is often missing or wrong."""
     client = _Client(address)
     response = client.get()
-    kind = response.headers.get_content_type()
+    kind, start, deadline = response.headers.get_content_type(), b"", _deadline()
     if kind.startswith(_MJPEG_TYPES):
-        return MjpegCamera(client, response)
-    response.close()
-    if kind.startswith("image/"):
+        return MjpegCamera(client, response, start)
+    with ExitStack() as closing:
+        closing.enter_context(response)
+        while len(start) < _TELLING_BYTES and (chunk := client.read(response, deadline)):
+            start += chunk
+        is_picture = start.startswith(JPEG_START) or read_header(start)
+        if is_picture and response.length is None:
+            start = client.read_picture(response, start)
+        goes_on = response.length is None and not response.isclosed()
+        if _PART.match(start) or (is_picture and goes_on):
+            closing.pop_all()
+            return MjpegCamera(client, response, start)
+    if is_picture or kind.startswith("image/"):
         return PolledCamera(client, settings.fps or settings.max_fps or 30)
     if kind == "text/html":
         raise Failure(
@@ -41,41 +68,44 @@ def open_web_camera(address: Address, settings: CameraSettings) -> Source:
     return NetworkStream(address)
 
 
+def _deadline() -> float:
+    return time.monotonic() + STALL_SECONDS
+
+
 class _Client:
+    """An HttpClient whose faults say what to check."""
+
     def __init__(self, address: Address) -> None:
         self.name = address.name
-        self._url = address.url(with_login=False)
-        passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
-        if address.login:
-            # For this host alone: a redirect elsewhere gets no password.
-            host = address.rest.partition("/")[0].partition("?")[0]
-            passwords.add_password(None, f"{address.scheme}://{host}/", *address.login)
-        self._opener = urllib.request.OpenerDirector()
-        for handler in (
-            urllib.request.HTTPHandler(),
-            urllib.request.HTTPSHandler(),
-            urllib.request.UnknownHandler(),
-            urllib.request.HTTPRedirectHandler(),
-            urllib.request.HTTPDigestAuthHandler(passwords),
-            urllib.request.HTTPBasicAuthHandler(passwords),
-            urllib.request.HTTPDefaultErrorHandler(),
-            urllib.request.HTTPErrorProcessor(),
-        ):
-            self._opener.add_handler(handler)
+        self._http = HttpClient(address.url(with_login=False), address.login, STALL_SECONDS)
 
     def get(self) -> http.client.HTTPResponse:
         try:
-            response: http.client.HTTPResponse = self._opener.open(self._url, timeout=STALL_SECONDS)
-        except urllib.error.HTTPError as error:
-            hint = _HINTS.get(error.code, "check the address")
-            raise Failure(f"{self.name}: HTTP status {error.code}; {hint}") from None
+            response = self._http.get()
         except _ERRORS as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            raise Failure(f"{self.name}: {_explain(cause)}") from None
+            raise Failure(f"{self.name}: {_explain(error)}") from None
+        if response.status >= 300:
+            response.close()
+            hint = _HINTS.get(response.status, "check the address")
+            raise Failure(f"{self.name}: HTTP status {response.status}; {hint}")
         return response
 
-    def read(self, response: http.client.HTTPResponse) -> bytes:
+    def read_picture(self, response: http.client.HTTPResponse, start: bytes = b"") -> bytes:
+        """The whole answer; or, where JPEG follows JPEG with no end in sight, the first few."""
+        content, splitter, deadline = bytearray(start), JpegSplitter(), _deadline()
+        pictures = len(splitter.feed(start))
+        while pictures < _ENDLESS_PICTURES and (chunk := self.read(response, deadline)):
+            content += chunk
+            if len(content) > MAX_JPEG_BYTES:
+                raise Failure(f"{self.name}: expected at most {MAX_JPEG_BYTES:,} bytes, found more")
+            if response.length is None and content.startswith(JPEG_START):
+                pictures += len(splitter.feed(chunk))
+        return bytes(content)
+
+    def read(self, response: http.client.HTTPResponse, deadline: float = math.inf) -> bytes:
         try:
+            if time.monotonic() > deadline:
+                raise TimeoutError
             return response.read1(READ_BYTES)
         except TimeoutError:
             raise Failure(f"{self.name}: {STALLED}") from None
@@ -93,8 +123,9 @@ def _explain(cause: object) -> str:
 
 
 class MjpegCamera(JpegStream):
-    def __init__(self, client: _Client, response: http.client.HTTPResponse) -> None:
+    def __init__(self, client: _Client, response: http.client.HTTPResponse, start: bytes) -> None:
         super().__init__(client.name)
+        self._splitter.feed(start)
         self._client, self._response = client, response
         self._poller = select.poll()
         self._poller.register(response, select.POLLIN)
@@ -123,18 +154,19 @@ class PolledCamera(Source):
         self._content = b""
 
     def grab(self) -> bool:
-        time.sleep(max(self._due - time.monotonic(), 0))
-        started, name = time.monotonic(), self._client.name
-        self._due = started + self._period
-        content = bytearray()
-        with self._client.get() as response:
-            while chunk := self._client.read(response):
-                content += chunk
-                if len(content) > MAX_JPEG_BYTES:
-                    raise Failure(f"{name}: expected at most {MAX_JPEG_BYTES:,} bytes, found more")
-                if time.monotonic() - started > STALL_SECONDS:
-                    raise Failure(f"{name}: {STALLED}")
-        self._content = bytes(content)
+        """A busy camera drops a request now and then, which is a fault only if it goes on."""
+        for tries_left in reversed(range(POLL_TRIES)):
+            time.sleep(max(self._due - time.monotonic(), 0))
+            started = time.monotonic()
+            self._due = started + self._period
+            try:
+                with self._client.get() as response:
+                    self._content = self._client.read_picture(response)
+                break
+            except Failure:
+                if not tries_left or time.monotonic() - started > LONGEST_POLL_SECONDS:
+                    raise
+                self._due = min(self._due, started + RETRY_SECONDS)
         return True
 
     def retrieve(self, least_size: Size | None) -> Picture | None:
