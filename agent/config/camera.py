@@ -66,6 +66,8 @@ class CameraSettings(Section, frozen=True):
     resolution: tuple[Side, Side] | None = None
     #: The frame rate asked of the camera itself.
     fps: Annotated[float, Meta(ge=0.5, le=1000)] | None = None
+    #: A Pi camera module uses its whole sensor, which it does not by itself at most sizes.
+    full_view: bool = False
     rotate: Literal[0, 90, 180, 270] = 0
     flip: Literal["none", "horizontal", "vertical", "both"] = "none"
     crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None
@@ -170,7 +172,7 @@ class CameraSettings(Section, frozen=True):
     @property
     def capture_key(self) -> tuple[object, ...]:
         """The settings that take effect only when the source is opened afresh."""
-        return self.source, self.resolution, self.fps, self.realtime, self.loop
+        return self.source, self.resolution, self.fps, self.full_view, self.realtime, self.loop
 
     @property
     def shares(self) -> str | None:

@@ -165,8 +165,11 @@ class _MjpegHandler(BaseHTTPRequestHandler):
 _RPICAM = """\
 import argparse, os, pathlib, signal, sys, time
 folder = pathlib.Path(__file__).parent
+if sys.argv[1:] == ["--list-cameras"]:
+    print((folder / "listing").read_text())
+    sys.exit()
 parser = argparse.ArgumentParser()
-for name in "camera timeout verbose codec quality width height framerate output".split():
+for name in "camera timeout verbose codec quality width height framerate output mode".split():
     parser.add_argument("--" + name)
 for name in "nopreview", "flush":
     parser.add_argument("--" + name, action="store_true")
@@ -178,6 +181,7 @@ with (folder / "runs").open("a") as runs:
 if options.camera != "0":
     sys.exit("ERROR: *** selected camera is not available ***")
 pictures = [path.read_bytes() for path in sorted(folder.glob("*.jpg"))]
+time.sleep(7 / float(options.framerate))  # libcamera discards its first frames
 for number in range(100_000):
     if not (folder / "stalled").exists():
         sys.stdout.buffer.write(pictures[number % len(pictures)])

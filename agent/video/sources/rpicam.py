@@ -6,11 +6,14 @@ import os
 import select
 import shutil
 import subprocess
+import time
 
 from agent.config.camera import CameraSettings
 from agent.support.child import child_environment, describe_exit, python_command
 from agent.support.errors import Failure, one_line
 from agent.video.sources.mjpeg import READ_BYTES, JpegStream
+from agent.video.sources.opencv import STALL_SECONDS
+from agent.video.sources.sensor_modes import SensorMode, full_view_mode, list_modes
 
 PROGRAMS = ("rpicam-vid", "libcamera-vid")
 DEFAULT_SIZE = (1280, 720)
@@ -19,6 +22,9 @@ DEFAULT_FPS = 15.0
 JPEG_QUALITY = 85
 PIPE_BYTES = 2**20
 KEPT_OUTPUT_BYTES = 2000
+#: libcamera discards about seven frames while the exposure settles.
+START_FRAMES = 10
+_HINT = "check the cable and `rpicam-hello --list-cameras`"
 
 
 class PiCamera(JpegStream):
@@ -29,10 +35,16 @@ class PiCamera(JpegStream):
             raise Failure(f"{self._name}: rpicam-vid is not installed; install rpicam-apps-lite")
         width, height = settings.resolution or DEFAULT_SIZE
         rate = settings.fps or min(max(settings.max_fps or 30, DEFAULT_FPS), 30)
+        options = ""
+        if settings.full_view:
+            mode = full_view_mode(self._modes(program, number), (width, height), rate)
+            options = f"--mode {mode.width}:{mode.height} "
+            if not settings.resolution:
+                height = 16 * round(width * mode.height / mode.width / 16)
         arguments = (
             f"--camera {number} --timeout 0 --nopreview --verbose 0 --codec mjpeg --flush "
             f"--quality {JPEG_QUALITY} --width {width} --height {height} --framerate {rate:g} "
-            "--output -"
+            f"{options}--output -"
         )
         self._process = subprocess.Popen(
             python_command("agent.video.sources.tethered", program, *arguments.split()),
@@ -51,6 +63,34 @@ class PiCamera(JpegStream):
         # Room for a whole frame, so that the program is not held up while one is decoded.
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(self._pictures, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        try:
+            self._await_first_bytes(STALL_SECONDS + START_FRAMES / rate)
+        except Failure:
+            self.close()
+            raise
+
+    def _modes(self, program: str, number: int) -> list[SensorMode]:
+        try:
+            listing = subprocess.run(
+                [program, "--list-cameras"],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=child_environment(),
+                timeout=STALL_SECONDS,
+            ).stdout
+        except subprocess.TimeoutExpired:
+            listing = b""
+        if modes := list_modes(listing.decode(errors="replace"), number):
+            return modes
+        raise Failure(f"{self._name}: expected its modes for full_view, found none listed; {_HINT}")
+
+    def _await_first_bytes(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if chunk := self._read(left):
+                self._splitter.feed(chunk)
+                return
+        raise Failure(f"{self._name}: no picture for {seconds:.0f} s; {_HINT}")
 
     def _read(self, timeout: float) -> bytes:
         ready = dict(self._poller.poll(timeout * 1000))
@@ -76,7 +116,7 @@ class PiCamera(JpegStream):
             self._hear()
         lines = self._said.decode(errors="replace").strip().splitlines()
         said = f" ({one_line(lines[-1].replace('***', ''), 200)})" if lines else ""
-        return f"{ending}{said}; check the cable and `rpicam-hello --list-cameras`"
+        return f"{ending}{said}; {_HINT}"
 
     def close(self) -> None:
         self._process.kill()
