@@ -47,6 +47,14 @@ class Topics:
     def config_status(self) -> str:
         return self.below("config/status")
 
+    @property
+    def remote_request(self) -> str:
+        return self.below("remote/request")
+
+    @property
+    def remote_reply(self) -> str:
+        return self.below("remote/reply")
+
     def result(self, camera: str) -> str:
         return self.below(f"camera/{camera}/result")
 
