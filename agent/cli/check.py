@@ -22,7 +22,7 @@ from agent.support.paths import cache_dir
 from agent.support.redact import redact
 from agent.support.terminal import printable
 from agent.updates.effective import effective_settings
-from agent.updates.signature import read_public_key
+from agent.updates.signature import read_keys
 from agent.video.sources.address import parse_address
 
 
@@ -36,8 +36,8 @@ def command(config: Path) -> None:
             make_client(broker, "check")
         sources = {name: _describe_source(name, each) for name, each in settings.cameras.items()}
         resolve_runtime(settings.inference.runtime)
-        for key in settings.updates.trusted_keys:
-            read_public_key(Path(key))
+        if errors := read_keys((*settings.updates.trusted_keys, *settings.updates.admin_keys))[1]:
+            raise InputError(errors[0])
         if isinstance(settings.web, WebSettings):
             read_token(settings.web)
         specs = {name: spec for name in settings.models if (spec := _read_model(name, settings))}

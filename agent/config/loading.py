@@ -52,6 +52,8 @@ class LocalConfig:
     #: Plain data, with variables expanded and paths absolute: what an overlay merges into.
     document: dict[str, Any]
     settings: Settings
+    #: The ids of keys that an admin has revoked.
+    revoked_keys: tuple[str, ...] = ()
 
 
 def load_config(path: Path) -> LocalConfig:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.config.overlay import MAX_VERSION
 from agent.messages.updates import Code, Comparison, ConfigStatus, PushState, Standing
 from agent.support.errors import Failure, one_line
 from agent.support.redact import redact
@@ -12,6 +13,8 @@ from agent.support.redact import redact
 FORMAT = 1
 MAX_EARLIER = 8
 MAX_INTERRUPTIONS = 3
+#: No counter or clock comes near this, so a version above it was meant to use the numbers up.
+MAX_ORDINARY_VERSION = MAX_VERSION // 4
 
 
 class PushEvent(Enum):
@@ -81,6 +84,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     earlier: tuple[Standing, ...] = ()
     #: Ids that a reset forgot, whose retained copies must not come back by themselves.
     forgotten: tuple[str, ...] = ()
+    #: What `highest_version` was before it leapt past MAX_ORDINARY_VERSION.
+    version_before_leap: int = 0
 
     @property
     def pending(self) -> Push | None:
@@ -117,6 +122,8 @@ def supersede(record: Record, newer: Push) -> Record:
 def accept(record: Record, push: Push) -> Record:
     record = supersede(record, push)
     earlier = (record.latest.standing, *record.earlier) if record.latest else record.earlier
+    if record.highest_version <= MAX_ORDINARY_VERSION < push.version:
+        record = replace(record, version_before_leap=record.highest_version)
     return replace(
         record,
         latest=push,

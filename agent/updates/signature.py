@@ -46,10 +46,13 @@ class PublicKey:
         """The key's id as minisign shows it."""
         return _name_of(self.id)
 
+    @property
+    def line(self) -> str:
+        return to_base64(ED25519 + self.id + self.key)
+
     def text(self) -> str:
         """The content of a public key file."""
-        line = to_base64(ED25519 + self.id + self.key)
-        return f"{UNTRUSTED_COMMENT}minisign public key {self.name}\n{line}\n"
+        return f"{UNTRUSTED_COMMENT}minisign public key {self.name}\n{self.line}\n"
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,26 @@ def parse_public_key(text: str, name: object = "public key") -> PublicKey:
 
 def read_public_key(path: Path) -> PublicKey:
     return parse_public_key(read_text(path, MAX_KEY_FILE_BYTES), path)
+
+
+def read_keys(entries: Iterable[str]) -> tuple[list[PublicKey], list[str]]:
+    """The keys of a setting, and what is wrong with the others: one bad file must not lock all out.
+
+    An entry is a file's absolute path or, once an admin has rotated keys, a key's own line.
+    """
+    keys, errors = [], []
+    for entry in entries:
+        try:
+            is_file = Path(entry).is_absolute()
+            keys.append(read_public_key(Path(entry)) if is_file else parse_public_key(entry))
+        except InputError as error:
+            errors.append(str(error))
+    return keys, errors
+
+
+def signer_name(signature_text: str) -> str:
+    """The key that a signature claims. Raises BadSignature."""
+    return _name_of(_split(signature_text)[1])
 
 
 def sign(content: bytes, key: SecretKey, comment: str = "edgesight overlay") -> str:

@@ -13,14 +13,14 @@ import msgspec
 from agent.config.model import ModelSettings
 from agent.config.overlay import MODEL_FILE, Overlay
 from agent.support.files import sha256_of, sync_folder
-from agent.updates.machine import Record
+from agent.updates.machine import EMPTY, Record
 from agent.updates.record_file import RecordFile
 
 
 class Store:
     def __init__(self, state_dir: Path) -> None:
         self.folder = state_dir / "updates"
-        self.record = RecordFile(self.folder)
+        self.record = RecordFile(self.folder, EMPTY)
         self.record_path = self.record.path
         self._files = self.folder / "files"
         self._models = self.folder / "models"
