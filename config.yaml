@@ -33,7 +33,6 @@ cameras:
     source: 0
     max_fps: 5                    # most inferences a second; 0 is no limit
     full_view: true               # a Pi camera module uses its whole sensor
-    full_view: true               # a Pi camera module uses its whole sensor
     # resolution: [1280, 720]
     # rotate: 180
     # crop: [0.25, 0, 0.75, 1]    # left, top, right, bottom, as fractions
