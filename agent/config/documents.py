@@ -18,8 +18,15 @@ class _YamlLoader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, text: str, max_values: int = MAX_VALUES) -> None:
+        # libyaml is ten times quicker, and its messages are worse.
+        quick = max_values > MAX_VALUES and len(text) > MAX_VALUES and yaml.__with_libyaml__
+        super().__init__("" if quick else text)
+        if quick:
+            parser = yaml.CSafeLoader(text)
+            for name in ("check_event", "peek_event", "get_event"):
+                setattr(self, name, getattr(parser, name))
+        self._max_values = max_values
         self._depth = 0
         self._values = 0
         self._expanded_sizes: dict[int, int] = {}
@@ -35,15 +42,16 @@ class _YamlLoader(yaml.SafeLoader):
         node = super().compose_node(parent, index)
         if isinstance(event, yaml.AliasEvent):
             # An alias to a node that is still open has no size yet: it expands for ever.
-            self._values += self._expanded_sizes.get(id(node), MAX_VALUES)
+            self._values += self._expanded_sizes.get(id(node), self._max_values)
         else:
             self._values += 1
             self._expanded_sizes[id(node)] = self._values - before
             if isinstance(node, yaml.MappingNode):
                 _refuse_repeated_keys(node)
-        if self._values > MAX_VALUES:
+        if self._values > self._max_values:
             raise _refusal(
-                f"expected at most {MAX_VALUES:,} values with aliases expanded, found more", event
+                f"expected at most {self._max_values:,} values with aliases expanded, found more",
+                event,
             )
         self._depth -= 1
         return node
@@ -85,20 +93,20 @@ def _check_depth(data: object, name: object) -> None:
         raise InputError(f"{name}: expected at most {MAX_DEPTH} levels of nesting, found more")
 
 
-def parse_document(text: str, name: object) -> Any:
+def parse_document(text: str, name: object, max_values: int = MAX_VALUES) -> Any:
     """Parse YAML or JSON. The caller bounds the length of `text`."""
     try:
         # JSON goes first: it is far quicker, and YAML refuses the tabs that JSON allows.
         data = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
-        data = _parse_yaml(text, name)
+        data = _parse_yaml(text, name, max_values)
     _check_depth(data, name)
     return data
 
 
-def _parse_yaml(text: str, name: object) -> Any:
+def _parse_yaml(text: str, name: object, max_values: int) -> Any:
     try:
-        return yaml.load(text, _YamlLoader)
+        return _YamlLoader(text, max_values).get_single_data()
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

@@ -28,6 +28,7 @@ CAMERA_KEYS = (
     "crop",
     "zones",
     "lines",
+    "anchor",
     "confirm",
     "hold",
     "confirm_faint",

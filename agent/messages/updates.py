@@ -102,6 +102,10 @@ class ConfigStatus(Payload, kw_only=True):
     comparison: dict[str, Comparison] = {}
     #: How the pushes before this one ended, newest first.
     earlier: list[Standing] = []
+    #: The settings that it takes in a push beyond the first release's; see `config.support`.
+    supports: list[str] = []
+    #: The keys that its own file gives each model. The first release does not say.
+    own_models: dict[str, list[str]] | None = None
 
     def answer(self, push_id: str, version: int) -> Standing | None:
         """Where a push stands, or None while the device may yet take it on."""

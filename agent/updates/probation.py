@@ -1,10 +1,12 @@
 """Weighs the worker's evidence about models on probation. No I/O: the caller brings the time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from agent.config.overlay import Conditions
+from agent.config.settings import Settings
 from agent.messages.updates import Code, Comparison
 from agent.messages.worker import Heartbeat
+from agent.updates.effective import changed_models, models_on_probation
 from agent.updates.machine import PushProblem
 
 MIN_COMPARED_FRAMES = 5
@@ -44,13 +46,6 @@ class ProbationCheck:
     def passed(self) -> bool:
         served = self._time_is_up and not self._owing and not self._too_few_compared()
         return not self.problem and not self.comparison_lost and (served or not self._inferences)
-
-    @property
-    def unchecked(self) -> list[str]:
-        """The models whose conditions had nothing to be measured against."""
-        if self._conditions == Conditions():
-            return []
-        return [name for name in self._inferences if name not in self.comparison]
 
     def worker_failed(self, reason: str, blame_model: bool) -> None:
         if blame_model:
@@ -111,6 +106,24 @@ class ProbationCheck:
 
     def _fail(self, code: Code, reason: str) -> None:
         self.problem = self.problem or PushProblem(code, reason)
+
+
+def not_compared(old: Settings, new: Settings, compared: Mapping[str, Comparison]) -> str | None:
+    """Why a push's conditions were not checked against every model that it changes."""
+
+    def why(name: str) -> str:
+        cameras = [new.cameras[camera] for camera in new.cameras if new.model_of(camera) == name]
+        if not cameras:
+            return f"no camera uses {name}"
+        if name in old.models and all(camera.trigger == "command" for camera in cameras):
+            return f"{name} had no trigger during its probation, or no old model on the CPU"
+        return f"{name} had no old model on the CPU"
+
+    names = dict.fromkeys([*changed_models(old, new), *models_on_probation(old, new)])
+    causes = (
+        [why(name) for name in names if name not in compared] if names else ["no model changed"]
+    )
+    return f"the conditions were not checked: {'; '.join(causes)}" if causes else None
 
 
 def _slower(seen: Comparison, ratio: float) -> bool:

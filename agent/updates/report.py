@@ -5,6 +5,8 @@ import time
 
 from msgspec.structs import replace
 
+from agent.config.loading import LocalConfig
+from agent.config.support import FIRST_RELEASE, supported
 from agent.link.link import Link
 from agent.messages.payloads import encode
 from agent.messages.topics import Topics
@@ -26,6 +28,19 @@ class PushReporter:
         self._refusal: Refusal | None = None
         self._sent_at = 0.0
         self._furthest = -1.0
+        self._own_models: dict[str, list[str]] = {}
+
+    def describe(self, local: LocalConfig) -> None:
+        """Say what the local file holds, from the next status on."""
+        models = local.document.get("models") or {}
+        self._own_models = {
+            str(name): [key for key in model if model[key] is not None]
+            for name, model in models.items()
+            if model
+        }
+
+    def repeat(self) -> None:
+        self._send(self._status)
 
     def show(self, record: Record) -> None:
         status = status_of(record)
@@ -70,6 +85,10 @@ class PushReporter:
 
     def _send(self, status: ConfigStatus) -> None:
         self._status, self._sent_at = status, time.monotonic()
-        self._link.retain(
-            self._topics.config_status, encode(replace(status, refused=self._refusal))
+        whole = replace(
+            status,
+            refused=self._refusal,
+            supports=sorted(supported() - FIRST_RELEASE),
+            own_models=self._own_models,
         )
+        self._link.retain(self._topics.config_status, encode(whole))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 
-from agent.config.overlay import NotAllowed, Overlay
+from agent.config.overlay import Conditions, NotAllowed, Overlay
 from agent.messages.updates import Code, PushState
 from agent.messages.worker import Plan
 from agent.support.backoff import Backoff
@@ -14,6 +14,7 @@ from agent.updates import machine
 from agent.updates.effective import changed_models, combine, models_on_probation
 from agent.updates.fetching import Fetcher
 from agent.updates.machine import Push, PushEvent, PushProblem, Record
+from agent.updates.probation import not_compared
 from agent.updates.report import PushReporter
 from agent.updates.saved_state import SavedState
 from agent.updates.switcher import Switcher
@@ -156,7 +157,8 @@ class Steps:
             if probation.passed:
                 break
             await self._switcher.settle(self._saved.good)
-        if names := ", ".join(probation.unchecked):
-            reason = f"the conditions were not checked: {names} had no old model on the CPU"
-            return Code.NOT_COMPARED, reason
-        return None
+        if overlay.header.conditions == Conditions():
+            return None
+        old, new = self._saved.good.settings, candidate.settings
+        reason = not_compared(old, new, probation.comparison)
+        return (Code.NOT_COMPARED, reason) if reason else None

@@ -68,6 +68,7 @@ class Updater:
         self._saved.open()
         self._switcher.running = self._saved.good
         self._note_keys(_read_keys(self._saved.local)[1])
+        self._reporter.describe(self._saved.local)
         self._reporter.show(self._saved.record)
         return self._saved.good
 
@@ -119,6 +120,8 @@ class Updater:
             good = replace(good, reading=good.reading + 1)
             await self._switcher.switch(good)
             self._saved.adopt(local, good, problem)
+            self._reporter.describe(local)
+            self._reporter.repeat()
         self._note_keys([])
         # A push that was refused for want of a key is delivered again.
         self._link.subscribe(self._topics.config_set, self._arrived)

@@ -129,7 +129,7 @@ class Dispatcher:
             with self._progress:
                 self._progress.notify_all()
         if finished.found is not None and (probation := route.named.probation):
-            probation.inferred(job.frame, finished.found, milliseconds)
+            probation.inferred(job.frame, finished.found, milliseconds, idle=job.unpublished)
         return True
 
     def _next_turn(self, engine: Engine, spare: bool) -> tuple[JobQueue, Route] | None:

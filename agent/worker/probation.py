@@ -32,10 +32,13 @@ class ProbationEvidence:
     def failed(self, error: str) -> None:
         self._error = error
 
-    def inferred(self, frame: Frame, found: Findings, ms: float) -> None:
-        """Call it once the frame's result is on its way, since it may run the old model."""
+    def inferred(self, frame: Frame, found: Findings, ms: float, idle: bool = False) -> None:
+        """Call it once the frame's result is on its way, since it may run the old model.
+
+        An `idle` frame, between triggers, shows nothing that the models are meant to tell apart.
+        """
         with self._lock:
-            if self.previous and time.monotonic() >= self._next_sample:
+            if self.previous and not idle and time.monotonic() >= self._next_sample:
                 self._compare(self.previous, frame, found, ms)
             self._inferences += 1
 

@@ -20,7 +20,8 @@ from tests.harness.waiting import PATIENCE, wait_until
 
 SHIPPED = Path(__file__).parents[2] / "deploy/mosquitto"
 OPERATOR, VIEWER, ASSISTANT = "operator.main", "viewer.main", "homeassistant.main"
-USERS = ("porch", "shed", OPERATOR, VIEWER, ASSISTANT)
+TRIGGER = "trigger.main"
+USERS = ("porch", "shed", OPERATOR, VIEWER, ASSISTANT, TRIGGER)
 CHUNK = f"edgesight/_files/{'0' * 64}/0"
 
 #: For each topic: who may write it, and who may read it.
@@ -33,8 +34,8 @@ RIGHTS = {
     "edgesight/porch/status": ({OPERATOR, "porch"}, {OPERATOR, VIEWER, ASSISTANT}),
     "edgesight/porch/state": ({OPERATOR, "porch"}, {OPERATOR, VIEWER, ASSISTANT}),
     "edgesight/porch/camera/front/result": ({OPERATOR, "porch"}, {OPERATOR, VIEWER, ASSISTANT}),
-    "edgesight/porch/command": ({OPERATOR, ASSISTANT}, {OPERATOR, "porch"}),
-    "edgesight/porch/command/reply": ({OPERATOR, "porch"}, {OPERATOR}),
+    "edgesight/porch/command": ({OPERATOR, ASSISTANT, TRIGGER}, {OPERATOR, "porch"}),
+    "edgesight/porch/command/reply": ({OPERATOR, "porch"}, {OPERATOR, TRIGGER}),
     "homeassistant/device/edgesight_porch/config": ({OPERATOR, ASSISTANT, "porch"},) * 2,
     "homeassistant/status": ({ASSISTANT}, {ASSISTANT, "porch"}),
 }
