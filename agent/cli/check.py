@@ -49,7 +49,8 @@ def command(config: Path) -> None:
     for line in models or ["no model: the device waits for its first push"]:
         click.echo(f"  {line}")
     for name, source in sources.items():
-        click.echo(f"  camera {name}: {source}, model {settings.model_of(name)}")
+        stages = ", then ".join(settings.models_of(name)) or None
+        click.echo(f"  camera {name}: {source}, model {stages}")
     for key, problem in unmatched_labels(settings, specs).items():
         click.echo(f"  warning: {key}: {printable(problem)}")
     if overrides:

@@ -21,7 +21,8 @@ def _joined(parts: Iterable[str], otherwise: str = "nothing") -> str:
 
 def _finding(finding: WireFinding) -> str:
     box = f" {list(finding.box)}" if finding.box else ""
-    return f"{finding.label} {finding.score:.2f}{box}"
+    named = f" ({finding.sub_label} {finding.sub_score:.2f})" if finding.sub_label else ""
+    return f"{finding.label} {finding.score:.2f}{named}{box}"
 
 
 def _result(result: Result) -> str:
@@ -31,7 +32,17 @@ def _result(result: Result) -> str:
 
 
 def _event(event: Event) -> str:
-    names = ("track", "zone", "line", "direction", "previous", "duration", "reason", "delayed")
+    names = (
+        "sub_label",
+        "track",
+        "zone",
+        "line",
+        "direction",
+        "previous",
+        "duration",
+        "reason",
+        "delayed",
+    )
     details = {name: getattr(event, name) for name in names}
     given = [f"{name} {value}" for name, value in details.items() if value not in (UNSET, None)]
     return f"#{event.seq} {event.type}: {_joined([event.label or 'nothing', *given])}"

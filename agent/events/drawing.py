@@ -164,8 +164,9 @@ class _Canvas:
 
 def _caption_text(finding: Finding) -> str:
     # OpenCV 4's font has ASCII only.
-    label = unicodedata.normalize("NFKD", finding.label).encode("ascii", "ignore").decode().strip()
+    name, score = finding.sub_label or finding.label, finding.sub_score or finding.score
+    label = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().strip()
     if len(label) > _LONGEST_CAPTION:
         label = label[: _LONGEST_CAPTION - 3] + "..."
     track = "" if finding.track is None else f" #{finding.track}"
-    return f"{label or f'class {finding.index}'}{track} {finding.score:.0%}"
+    return f"{label or f'class {finding.index}'}{track} {score:.0%}"

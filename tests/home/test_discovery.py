@@ -53,6 +53,19 @@ def test_which_labels_get_entities(tmp_path, labels, task, chosen, expected):
     assert found == {"class", *expected}
 
 
+def test_a_second_model_gets_entities_and_keeps_them_while_it_is_broken(tmp_path):
+    models = {name: {"path": "a.tflite"} for name in ("default", "species")}
+    cameras = {"front": {"source": 0, "classify": {"Thing 7": "species"}}}
+    device = StandInDevice(tmp_path, models=models, cameras=cameras)
+    device.load(MANY[:80])
+    device.labels["species"] = ["robin", "wren"]
+    announced = plan(device, Announced())
+    found = {entity["name"].removeprefix("front ") for entity in announced.components.values()}
+    assert {"thing 7", "thing 7 species", "thing 7 wren", "species model"} <= found
+    del device.labels["species"]
+    assert plan(device, announced).components == announced.components
+
+
 def test_odd_labels_get_plain_and_distinct_ids(tmp_path):
     entities = model_entities(tmp_path, ODD_LABELS, "detection")
     ids = {entity["unique_id"] for entity in entities.values()}

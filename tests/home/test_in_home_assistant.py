@@ -40,6 +40,21 @@ def summarise(device, wire):
     return summarise
 
 
+def test_a_second_model_names_what_is_there(assistant, loop, broker, wire, announce):
+    models = {name: {"path": "a.tflite"} for name in ("default", "species")}
+    front = {"source": 0, "classify": {"bird": "species"}}
+    device = announce(broker, models=models, cameras={"front": front})
+    device.labels["species"] = ["robin", "wren"]
+    loop.call(device.load, ["bird"])
+    wire.publish(device.topics.status, "online", retain=True)
+    for seen, name, wren in ({"bird": {"wren": 2, "robin": 1}}, "wren", "on"), ({}, "none", "off"):
+        summary = Summary(available=True, time="", sub_labels=seen)
+        wire.publish(device.topics.summary("front"), encode(summary), retain=True)
+        assistant.wait(
+            {"sensor.porch_front_bird_species": name, "binary_sensor.porch_front_bird_wren": wren}
+        )
+
+
 def test_every_kind_of_entity_works(assistant, loop, device, wire, summarise):
     loop.call(device.load, ["person", "cat"])
     summarise(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,12 +14,14 @@ from agent.daemon.device import RunningDevice
 from agent.daemon.homeassistant.entities import (
     CameraEntities,
     Component,
+    Entity,
     choose_labels,
     device_entities,
 )
 from agent.link.link import Link, Message, Outcome
 from agent.messages.payloads import ONLINE, encode
 from agent.messages.topics import discovery_topic
+from agent.model.tasks import Task
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import read_bounded, write_atomically
 
@@ -74,7 +77,7 @@ def _own_settings(device: RunningDevice) -> HomeAssistantSettings:
 
 
 def plan(device: RunningDevice, before: Announced) -> Announced:
-    settings, wanted = device.settings, _own_settings(device).labels
+    settings = device.settings
     cameras = {
         name: CameraEntities(device.topics, name, camera)
         for name, camera in settings.cameras.items()
@@ -85,8 +88,9 @@ def plan(device: RunningDevice, before: Announced) -> Announced:
     for name, camera in cameras.items():
         model = settings.model_of(name)
         if model in device.labels:
-            task = device.tasks[model]
-            entities = camera.findings(task, choose_labels(device.labels[model], task, wanted))
+            entities = _findings(device, name, camera, model)
+            if any(second not in device.labels for second in settings.models_of(name)):
+                entities = iter((before.findings.get(name, {}) | dict(entities)).items())
         elif model in settings.models:
             # Still loading, or broken. Removing its entities would lose the user's edits to them.
             entities = iter(before.findings.get(name, {}).items())
@@ -96,6 +100,18 @@ def plan(device: RunningDevice, before: Announced) -> Announced:
     now.left_out = budget.refused
     now.removed = _removals(before, now.components)
     return now
+
+
+def _findings(
+    device: RunningDevice, name: str, camera: CameraEntities, model: str
+) -> Iterator[Entity]:
+    wanted, classify = _own_settings(device).labels, device.settings.cameras[name].classify
+    labels, task = device.labels[model], device.tasks[model]
+    yield from camera.findings(task, choose_labels(labels, task, wanted, classify))
+    for asked, second in classify.items():
+        names = choose_labels(device.labels.get(second, ()), Task.CLASSIFICATION, wanted)
+        for label in choose_labels(labels, task, [asked]):
+            yield from camera.sub_labels(label, second, names)
 
 
 def _removals(before: Announced, kept: Components) -> dict[str, str]:

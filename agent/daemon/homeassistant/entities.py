@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, get_args
 
 from agent.config.camera import CameraSettings, EventType, line_directions
@@ -20,13 +20,15 @@ Component = dict[str, Any]
 Entity = tuple[str, Component]
 
 
-def choose_labels(labels: Sequence[str], task: str, wanted: Sequence[str] | None) -> list[str]:
-    """The labels that get entities of their own."""
+def choose_labels(
+    labels: Sequence[str], task: str, wanted: Sequence[str] | None, classified: Iterable[str] = ()
+) -> list[str]:
+    """The labels that get entities of their own. `classified` have a second model."""
     distinct = list(dict.fromkeys(labels))
     if wanted is None:
         if len(distinct) <= MAX_AUTOMATIC_LABELS:
             return distinct
-        wanted = USUAL_LABELS if Task(task).behaviour.tracked else ()
+        wanted = (*USUAL_LABELS, *classified) if Task(task).behaviour.tracked else ()
     folded = {label.strip().casefold() for label in wanted}
     return [label for label in distinct if label.casefold() in folded]
 
@@ -169,6 +171,9 @@ class CameraEntities:
                 {"unit_of_measurement": "fps", "enabled_by_default": False},
             ),
         }
+        for second in self._settings.classify.values():
+            state = f"value_json.models.get({_literal(second)}, {{}})"
+            diagnostics[f"{second} model"] = f"({state}.get('sha256') or 'None')[:12]", {}
         for name, (expression, options) in diagnostics.items():
             yield self._entity(
                 "sensor",
@@ -210,6 +215,27 @@ class CameraEntities:
         for zone, counts in places.items():
             for label in labels:
                 yield from self._presence(zone, counts, label)
+
+    def sub_labels(self, label: str, model: str, names: Sequence[str]) -> Iterator[Entity]:
+        """What the second model calls the objects of one label, and whether each name is seen."""
+        seen = f"value_json.get('sub_labels', {{}}).get({_literal(label)}, {{}})"
+        yield self._from_summary(
+            "sensor",
+            [label, "sub-label"],
+            f"{label} {model}",
+            _value(f"({seen} | reject('eq', 'None') | first | default('none'))[:255]"),
+            icon="mdi:tag",
+            json_attributes_topic=self._topics.summary(self._name),
+            json_attributes_template=_value(f"{{'counts': {seen}}} | to_json"),
+        )
+        for name in names:
+            yield self._from_summary(
+                "binary_sensor",
+                [label, "is", name, "present"],
+                f"{label} {name}",
+                _on_if(f"{_literal(name)} in {seen}"),
+                device_class="occupancy",
+            )
 
     def _total(self, zone: str | None, counts: str) -> Entity:
         """Covers every label, with or without entities of its own."""

@@ -56,6 +56,7 @@ function showScene(summary, task) {
 function eventRow(event, withCamera) {
   const detail = joined(
     withCamera && event.camera,
+    event.sub_label,
     event.zone,
     event.line && `${event.line} ${event.direction}`,
     event.previous && `was ${event.previous}`,
