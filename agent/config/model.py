@@ -8,6 +8,9 @@ from agent.config.typed import Fraction, Section, Sha256, Text
 
 MAX_MODEL_BYTES = 512 * 2**20
 MAX_INPUT_SIDE = 4096
+MAX_OUTPUTS = 64
+MAX_ANCHORS = 64
+MAX_VALUES = 256
 
 Size = Annotated[int, Meta(ge=0, le=2**53)]
 WebUrl = Annotated[
@@ -22,6 +25,10 @@ BareName = Annotated[
 ]
 PerChannel = float | tuple[float, ...]
 Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
+AnchorSide = Annotated[float, Meta(gt=0, le=4 * MAX_INPUT_SIDE)]
+Anchors = Annotated[tuple[tuple[AnchorSide, AnchorSide], ...], Meta(max_length=MAX_ANCHORS)]
+PerValue = float | Annotated[tuple[float, ...], Meta(min_length=1, max_length=MAX_VALUES)]
+Activation = Literal["none", "softmax", "sigmoid"]
 Preset = Literal[
     "raw",
     "unit",
@@ -53,7 +60,7 @@ class Expectation(FileRef, frozen=True, kw_only=True):
 
 class PreprocessSettings(Section, frozen=True):
     preset: Preset | None = None
-    fit: Literal["stretch", "crop", "letterbox"] | None = None
+    fit: Literal["stretch", "crop", "letterbox", "letterbox_top_left"] | None = None
     pad: Annotated[int, Meta(ge=0, le=255)] | None = None
     color: Literal["rgb", "bgr", "gray", "grey"] | None = None
     gray_weights: Literal["bt601", "bt709", "nd4j"] | tuple[float, float, float] | None = None
@@ -70,6 +77,18 @@ class PreprocessSettings(Section, frozen=True):
             raise ValueError("expected a std to divide by, found 0")
 
 
+class HeadSettings(Section, frozen=True):
+    """One output of a model that has several."""
+
+    #: Its position or its tensor's name, unless the head's own name is one of these.
+    output: Annotated[int, Meta(ge=0)] | Text | None = None
+    decoder: Literal["classifier", "values"] | None = None
+    labels: Text | tuple[Text, ...] | None = None
+    activation: Activation | None = None
+    scale: PerValue | None = None
+    offset: PerValue | None = None
+
+
 class ModelSettings(FileRef, frozen=True):
     catalog: Text | None = None
     files: Annotated[dict[BareName, FileRef], Meta(max_length=32)] = {}
@@ -84,7 +103,11 @@ class ModelSettings(FileRef, frozen=True):
     ignore: tuple[Text, ...] = ()
     iou: Fraction | None = None
     decoder: Text | None = None
-    activation: Literal["none", "softmax", "sigmoid"] | None = None
+    activation: Activation | None = None
     preprocess: PreprocessSettings = PreprocessSettings()
     #: The model's labels, each with the name to report it by. Several may share a name.
     rename: Annotated[dict[Text, Text], Meta(max_length=10_000)] = {}
+    anchors: Anchors | None = None
+    scale: PerValue | None = None
+    offset: PerValue | None = None
+    heads: Annotated[dict[Text, HeadSettings], Meta(max_length=MAX_OUTPUTS)] = {}

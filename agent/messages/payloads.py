@@ -54,6 +54,10 @@ class WireFinding(Struct, omit_defaults=True):
     track: int | None = None
     sub_label: str | None = None
     sub_score: float | None = None
+    polygon: tuple[tuple[int, int], ...] | None = None
+    corners: tuple[tuple[int, int], ...] | None = None
+    head: str | None = None
+    value: float | None = None
 
 
 class ModelRef(Struct, frozen=True):
@@ -94,6 +98,7 @@ class Event(Header, kw_only=True):
     direction: str | UnsetType = UNSET
     count: int | UnsetType = UNSET
     previous: str | UnsetType | None = UNSET
+    head: str | UnsetType = UNSET
     score: float | UnsetType = UNSET
     box: Box | UnsetType = UNSET
     duration: float | UnsetType = UNSET
@@ -114,6 +119,10 @@ class Summary(Payload, kw_only=True):
     lines: dict[str, dict[str, int]] = {}
     #: By label, how many of those present have each sub-label. Only with `classify`.
     sub_labels: dict[str, dict[str, int]] | UnsetType = UNSET
+    #: The label of each head, for a model with several.
+    heads: dict[str, str | None] | UnsetType = UNSET
+    #: The latest of a regression's values, by label.
+    values: dict[str, float] | UnsetType = UNSET
 
 
 class CameraState(Struct, kw_only=True):
@@ -136,6 +145,8 @@ class ModelState(Struct, kw_only=True):
     runtime: str | None = None
     fps: float = 0.0
     inference_ms: float | None = None
+    #: Says that it is still fed as an earlier release guessed.
+    note: str | UnsetType = UNSET
 
 
 class OutboxState(Struct, kw_only=True):

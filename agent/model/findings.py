@@ -1,5 +1,6 @@
 """What a model found in one frame. Nothing here changes once it is made."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Point = tuple[int, int]
 SEEN_SCORE = 0.2  # below this, a keypoint's position is little more than a guess
+AGREEING_VALUES = 0.05  # the share by which two readings may differ
 
 
 class Keypoint(Struct, frozen=True):
@@ -54,6 +56,10 @@ class Finding(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             self.track,
             sub_label=self.sub_label,
             sub_score=self.sub_score,
+            polygon=self.polygon,
+            corners=self.corners,
+            head=self.head,
+            value=self.value,
         )
 
 
@@ -84,12 +90,20 @@ class Findings(Struct, frozen=True):
 
     @property
     def answers(self) -> tuple[Finding, ...]:
-        """What the model says is there: all objects, but only a classifier's first choice."""
-        return self.items if self.task.behaviour.tracked else self.items[:1]
+        """What the model says is there: all objects and values, but each head's first choice."""
+        if self.task.behaviour.tracked:
+            return self.items
+        firsts: dict[object, Finding] = {}
+        for one in self.items:
+            firsts.setdefault((one.head, None if one.value is None else one.index), one)
+        return tuple(firsts.values())
 
     def agrees_with(self, other: "Findings") -> bool:
-        ours, theirs = (sorted(one.label for one in side.answers) for side in (self, other))
-        return ours == theirs
+        ours, theirs = (sorted(side.answers, key=lambda one: one.label) for side in (self, other))
+        return len(ours) == len(theirs) and all(
+            a.label == b.label and math.isclose(a.value or 0, b.value or 0, rel_tol=AGREEING_VALUES)
+            for a, b in zip(ours, theirs, strict=True)
+        )
 
     def shows(self, label: str) -> bool:
         """Whether an answer has this label, whatever its case and spacing."""

@@ -27,6 +27,7 @@ class Task(StrEnum):
     DETECTION = "detection", Behaviour(label_gaps=True, threshold=0.5)
     SEGMENTATION = "segmentation", Behaviour(by_pixel=True)
     POSE = "pose", Behaviour()
+    REGRESSION = "regression", Behaviour(tracked=False)
 
     def __new__(cls, name: str, behaviour: Behaviour | None = None) -> "Task":
         task = str.__new__(cls, name)
