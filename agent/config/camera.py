@@ -61,13 +61,18 @@ class SaveSettings(Section, frozen=True):
         return self.events if self.events or self.labels or self.unsure else ARRIVALS
 
 
+class MotionSettings(Section, frozen=True):
+    """Its presence turns the motion gate on."""
+
+    #: The seconds of delay that are accepted for decoding only key frames of a still scene.
+    doze: Annotated[float, Meta(ge=0, le=30)] = 0.0
+
+
 class CameraSettings(Section, frozen=True):
     source: Text
     resolution: tuple[Side, Side] | None = None
     #: The frame rate asked of the camera itself.
     fps: Annotated[float, Meta(ge=0.5, le=1000)] | None = None
-    #: A Pi camera module uses its whole sensor, which it does not by itself at most sizes.
-    full_view: bool = False
     rotate: Literal[0, 90, 180, 270] = 0
     flip: Literal["none", "horizontal", "vertical", "both"] = "none"
     crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None
@@ -75,7 +80,7 @@ class CameraSettings(Section, frozen=True):
     max_fps: Annotated[float, Meta(ge=0, le=1000)] = 5.0
     trigger: Literal["continuous", "command"] = "continuous"
     publish: Literal["all", "changes", "none"] = "all"
-    motion: bool = False
+    motion: bool | MotionSettings = False
     realtime: bool = True
     loop: bool = False
     #: Plain points, or points with rules. `zone_rules` and `line_rules` give one form for both.
@@ -100,6 +105,12 @@ class CameraSettings(Section, frozen=True):
     classify: Annotated[dict[Text, Name], Meta(max_length=100)] = {}
     #: In fractions of the picture before its crop, which a push may change.
     privacy: Annotated[dict[Name, Polygon], Meta(max_length=32)] = {}
+    #: A Pi camera module uses its whole sensor, which it does not by itself at most sizes.
+    full_view: bool = False
+    #: The certificate to trust for this camera, or that of whoever signed it.
+    ca: Text | None = None
+    #: "auto" uses the board's video decoder, if it has one.
+    decoder: Literal["auto", "software"] = "auto"
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):
@@ -108,9 +119,9 @@ class CameraSettings(Section, frozen=True):
                 f"found {list(self.crop)}"
             )
         if self.scheme not in (None, *STREAM_SCHEMES):
+            readable = (scheme for scheme in STREAM_SCHEMES if scheme != "srt")
             raise ValueError(
-                f"source: expected a path or a URL of {', '.join(STREAM_SCHEMES)}, "
-                f"found {self.scheme}"
+                f"source: expected a path or a URL of {', '.join(readable)}, found {self.scheme}"
             )
         pi_camera = _PI_CAMERA.fullmatch(self.source)
         if pi_camera and not re.fullmatch(r"[0-9]{0,2}", pi_camera[1] or ""):
@@ -172,7 +183,19 @@ class CameraSettings(Section, frozen=True):
     @property
     def capture_key(self) -> tuple[object, ...]:
         """The settings that take effect only when the source is opened afresh."""
-        return self.source, self.resolution, self.fps, self.full_view, self.realtime, self.loop
+        camera = self.resolution, self.fps, self.full_view, self.ca, self.decoder
+        return self.source, *camera, self.realtime, self.loop
+
+    @property
+    def doze(self) -> float:
+        return self.motion.doze if isinstance(self.motion, MotionSettings) else 0.0
+
+    @property
+    def unreadable(self) -> str | None:
+        """Why no picture can come. The file stays valid, so that its other cameras run."""
+        if self.scheme != "srt":
+            return None
+        return "srt:// cannot be read, since PyAV's FFmpeg lacks SRT; relay it as rtsp://"
 
     @property
     def shares(self) -> str | None:

@@ -84,9 +84,8 @@ def encode_view(
 ) -> bytes:
     """A JPEG of the frame; with `decoded`, also of its findings, zones and lines."""
     width = min(frame.size[0], max_width or frame.size[0])
-    image = frame.image
-    if image.shape[1] < width and frame.decode_in_full:
-        image = frame.decode_in_full()
+    # Twice the size lets `shrink` average the pixels, where scaling at once would skip some.
+    image = frame.region((0, 0, *frame.size), (width * (2 if frame.packet else 1), 1))
     image = shrink(image, (width, max(round(frame.size[1] * width / frame.size[0]), 1)))
     if decoded is not None:
         from agent.events.drawing import annotate, with_places

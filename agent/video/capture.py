@@ -1,5 +1,6 @@
 """One thread per source: keeps it open, paces files, and decodes only what is wanted."""
 
+import functools
 import logging
 import queue
 import threading
@@ -13,7 +14,9 @@ from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.internal_errors import InternalErrors
 from agent.support.redact import redact
 from agent.video import picture_health
-from agent.video.frames import Frame, Size
+from agent.video.doze import Watcher
+from agent.video.frames import Frame, Picture, Size
+from agent.video.packets import PacketBuffer
 from agent.video.sources.base import STALLED, Source
 from agent.video.sources.opencv import STALL_SECONDS
 from agent.video.sources.opening import is_live, open_source
@@ -27,13 +30,17 @@ LONGEST_RETRY_SECONDS = 8.0
 SILENT_SECONDS = STALL_SECONDS + 1
 #: Longer than every time-out of a source, name look-ups included.
 STUCK_SECONDS = 60.0
+#: The same for opening a network camera, which may be slow to answer at each of several steps.
+STUCK_OPENING_SECONDS = 180.0
 HEALTH_SECONDS = 1.0
 REOPEN_FROZEN_SECONDS = 60.0
 #: How often a picture file is offered until it is wanted.
 OFFER_SECONDS = 1 / 30
 #: A file that has fallen further behind than this plays on from where it is.
 MOST_CATCH_UP_SECONDS = 1.0
-PROBE_SECONDS = 20.0
+#: While it dozes, a file is read up to this far ahead, to wake the thread less often.
+DOZE_AHEAD_SECONDS = 0.2
+PROBE_SECONDS = 60.0
 UNDECODABLE = "gives only pictures that cannot be decoded"
 
 
@@ -61,18 +68,33 @@ class _Stopwatch:
     """Tells another thread since when this one has been inside a `with` block."""
 
     since: float | None = None
+    #: The seconds after which the present wait is a stall, and after which it will never end.
+    limits = (SILENT_SECONDS, STUCK_SECONDS)
+
+    def allowing(self, silent: float, stuck: float) -> "_Stopwatch":
+        self.limits = (silent, stuck)
+        return self
 
     def __enter__(self) -> None:
         self.since = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
-        self.since = None
+        self.since, self.limits = None, _Stopwatch.limits
 
 
 class Capture:
     def __init__(
-        self, name: str, settings: CameraSettings, sink: Sink, start_frame: int = 0
+        self,
+        name: str,
+        settings: CameraSettings,
+        sink: Sink,
+        start_frame: int = 0,
+        watcher: Watcher | None = None,
     ) -> None:
+        #: Stays empty unless the source is compressed video.
+        self.packets = PacketBuffer()
+        self._watcher = watcher
+        self._has_grabbed = False
         self._settings = settings
         self._sink = sink
         self._live = is_live(settings)
@@ -103,10 +125,11 @@ class Capture:
         return not self._thread.is_alive()
 
     def poll(self) -> CaptureStatus:
+        silent, stuck = self._inside_source.limits
         status, since = self._status, self._inside_source.since
         waited = 0.0 if since is None else time.monotonic() - since
-        if waited > SILENT_SECONDS:
-            return CaptureStatus("failed", status.problem or STALLED, waited > STUCK_SECONDS)
+        if waited > silent:
+            return CaptureStatus("failed", status.problem or STALLED, waited > stuck)
         if status.state == "running":
             return CaptureStatus("running", self._health.problem)
         return status
@@ -129,10 +152,14 @@ class Capture:
                 return
 
     def _read_source(self) -> None:
-        with self._inside_source:
+        stuck = STUCK_OPENING_SECONDS if self._settings.scheme else STUCK_SECONDS
+        with self._inside_source.allowing(SILENT_SECONDS, stuck):
             # Only the first opening resumes: after that, a file starts over when it loops.
             starts_over = self._settings.loop and self._clock is not None
-            source = open_source(self._settings, 0 if starts_over else self._index)
+            source = open_source(self._settings, 0 if starts_over else self._index, self.packets)
+        self._has_grabbed = False
+        if self._watcher:
+            source.allow_dozing(self._watcher)
         try:
             if self._live:
                 self._follow(source)
@@ -145,6 +172,9 @@ class Capture:
     def _grab(self, source: Source) -> bool:
         if self._stopping.is_set():
             return False
+        if not self._has_grabbed:
+            self._has_grabbed, extra = True, source.first_frame_seconds - STALL_SECONDS
+            self._inside_source.allowing(SILENT_SECONDS + extra, STUCK_SECONDS + extra)
         with self._inside_source:
             return source.grab() and not self._stopping.is_set()
 
@@ -153,8 +183,13 @@ class Capture:
         self._index, self._next_check = 0, 0.0
         intact_at = moving_at = time.monotonic()
         while self._grab(source):
+            if not source.has_picture:
+                continue
             now = time.monotonic()
-            if self._offer(source, now) != "damaged":
+            if source.number is not None:
+                self._index = source.number
+            arrived = source.arrived or now
+            if self._offer(source, arrived, now - arrived) != "damaged":
                 intact_at = now
             elif now - intact_at > STALL_SECONDS:
                 raise Failure(UNDECODABLE)
@@ -168,7 +203,15 @@ class Capture:
         # Nothing hurries a picture file, so each waits until it is wanted.
         waits = isinstance(source, Stills) and not self.every_frame
         offset: float | None = None
+        first_index: int | None = None
         while self._grab(source):
+            if not source.has_picture:
+                if offset is not None and not self.every_frame:
+                    self._wait_for(offset + source.position, DOZE_AHEAD_SECONDS)
+                continue
+            if source.number is not None:
+                first_index = self._index - source.number if first_index is None else first_index
+                self._index = first_index + source.number
             if self._clock is None:
                 self._clock = 0.0 if waits else self._index * source.interval
             if offset is None:
@@ -180,22 +223,28 @@ class Capture:
                     elapsed = 0.0 if self._origin is None else time.monotonic() - self._origin
                     clock = max(self._clock, elapsed)
                 self._clock = clock + (OFFER_SECONDS if waits else source.interval)
-                if not self.every_frame:
+                age = 0.0
+                if source.late and self._origin is not None:
+                    age = max(time.monotonic() - self._origin - clock, 0)
+                if not (self.every_frame or age):
                     self._wait_for(clock)
-                if self._offer(source, round(clock, 6)) != "unwanted" or not waits:
+                if self._offer(source, round(clock, 6), age) != "unwanted" or not waits:
                     break
             self._index += 1
         if self._clock is None:
             self._clock = 0.0
 
-    def _wait_for(self, clock: float) -> None:
+    def _wait_for(self, clock: float, ahead: float = 0.0) -> None:
         now = time.monotonic()
         if self._origin is None or now - (self._origin + clock) > MOST_CATCH_UP_SECONDS:
             self._origin = now - clock
-        self._stopping.wait(self._origin + clock - now)
+        if self._origin + clock - now > ahead:
+            self._stopping.wait(self._origin + clock - now)
 
-    def _offer(self, source: Source, clock: float) -> Literal["taken", "unwanted", "damaged"]:
-        captured, unix_time = time.monotonic(), time.time()
+    def _offer(
+        self, source: Source, clock: float, age: float
+    ) -> Literal["taken", "unwanted", "damaged"]:
+        captured, unix_time = time.monotonic() - age, time.time() - age
         attempt = self.errors.attempt
         wanted = not self._stopping.is_set() and attempt(lambda: self._sink.wants(clock), False)
         watched = not (self.every_frame or isinstance(source, Stills))
@@ -204,22 +253,33 @@ class Capture:
             if self._status.state == "starting":
                 self._status = CaptureStatus("running")
             return "unwanted"
+        least = self._sink.least_size if wanted else picture_health.LEAST_SIZE
         with self._inside_source:
-            picture = source.retrieve(
-                self._sink.least_size if wanted else picture_health.LEAST_SIZE
-            )
+            picture = source.retrieve(least)
         if picture is None:
             return "damaged"
         self._status = CaptureStatus("running")
         if wanted:
-            image, size, in_full = picture
+            if isinstance(picture, Picture) and picture.decode_in_full:
+                picture = picture._replace(decode_in_full=functools.cache(picture.decode_in_full))
             unique = isinstance(source, Stills) and not self._settings.loop
-            frame = Frame(image, size, self._index, unix_time, captured, clock, in_full, unique)
+            frame = Frame(
+                picture,
+                picture.size,
+                self._index,
+                unix_time,
+                captured,
+                clock,
+                unique=unique,
+                least_size=least,
+                packet=source.packet,
+                late=source.late,
+            )
             wanted = attempt(lambda: self._sink.put(frame), True)
         if check:
             self._next_check = captured + HEALTH_SECONDS
             frozen_after = self._frozen_after(source)
-            attempt(lambda: self._health.check(picture.image, captured, frozen_after), None)
+            attempt(lambda: self._health.check(picture, captured, frozen_after), None)
         return "taken" if wanted else "unwanted"
 
     def _frozen_after(self, source: Source) -> float | None:
@@ -240,11 +300,11 @@ def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Fr
             with closing(open_source(settings)) as source:
                 while picture is None and source.grab():
                     picture = source.retrieve(None)
-                    if time.monotonic() > deadline:
+                    if source.has_picture and time.monotonic() > deadline:
                         break
             if picture is None:
                 raise Failure(UNDECODABLE)
-            outcome.put(Frame(picture.image, picture.size, 0, time.time(), time.monotonic(), 0.0))
+            outcome.put(Frame(picture, picture.size, 0, time.time(), time.monotonic(), 0.0))
         except Exception as error:
             outcome.put(Failure(_describe(error)))
 

@@ -1,47 +1,29 @@
 """A frame, and the geometry that a camera's settings apply to it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from agent.config.camera import CameraSettings
+from agent.video.packets import VideoPacket
+from agent.video.pixels import WHOLE, Arranged, Box, Masked, Pixels, Polygon, extent, window
+from agent.video.pixels import Image as Image
+from agent.video.pixels import Picture as Picture
+from agent.video.pixels import Size as Size
+from agent.video.pixels import size_of as size_of
 
-#: Height × width × BGR, 8 bits.
-Image = NDArray[Any]
-#: Width, height.
-Size = tuple[int, int]
-
-_ROTATIONS = {
-    90: cv2.ROTATE_90_CLOCKWISE,
-    180: cv2.ROTATE_180,
-    270: cv2.ROTATE_90_COUNTERCLOCKWISE,
-}
-_FLIP_CODES = {"horizontal": 1, "vertical": 0, "both": -1}
-_FLIP_AXES = {"none": (), "horizontal": (1,), "vertical": (0,), "both": (0, 1)}
-
-
-class Picture(NamedTuple):
-    """What a source decodes; the fields mean the same as in a Frame."""
-
-    image: Image
-    size: Size
-    decode_in_full: Callable[[], Image] | None = None
-
-    @classmethod
-    def of(cls, image: Image) -> "Picture":
-        return cls(image, size_of(image))
+#: Each cell of a thumbnail averages this many samples across, and as many down.
+_CELL_SAMPLES = 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Frame:
-    #: Shared among cameras and threads: never write to it.
-    image: Image
-    #: Of the full picture, which `image` may be a reduced decode of.
+    """Converts pixels when they are asked for, anew each time. Never write to what it gives."""
+
+    pixels: Pixels | Image
     size: Size
     index: int
     #: Unix time.
@@ -50,44 +32,88 @@ class Frame:
     captured: float
     #: The source's seconds: media time for files, running on through loops; else monotonic.
     clock: float
-    #: Set when `image` is reduced, so that only a snapshot pays for every pixel.
-    decode_in_full: Callable[[], Image] | None = None
     #: A picture file that is shown only once, which no newer frame may displace.
     unique: bool = False
+    #: The pixels that the models need across and down. None for all of them.
+    least_size: Size | None = None
+    #: Of compressed video: the packet with which the decoder gave this frame.
+    packet: VideoPacket | None = None
+    #: Passed over while its camera dozed, and decoded on waking.
+    late: bool = False
 
+    @property
+    def image(self) -> Image:
+        """The whole picture in BGR, perhaps reduced, but not below `least_size`."""
+        return self.region((0, 0, *self.size), self.least_size)
 
-def size_of(image: Image) -> Size:
-    return image.shape[1], image.shape[0]
+    def full(self) -> Image:
+        """The whole picture in BGR, at `size`."""
+        return self.region((0, 0, *self.size))
+
+    def region(self, box: Box, least: Size | None = None) -> Image:
+        """A box, given in pixels, in BGR. With `least`, perhaps reduced, but not below that."""
+        part, whole = self._part(box)
+        scale = min(max(least[0] / whole[0], least[1] / whole[1]), 1) if least else 1
+        size = max(round(whole[0] * scale), 1), max(round(whole[1] * scale), 1)
+        image = self._pixels.color(part, size)
+        width, height = size_of(image)
+        same_shape = abs(width * whole[1] - height * whole[0]) <= max(whole)
+        if least and same_shape and width <= whole[0]:
+            return image
+        return shrink(image, whole)
+
+    def for_resizing(self, size: Size) -> Image:
+        """The whole picture in BGR, for a caller that will stretch it to `size`.
+
+        Video comes at that size, so that it is scaled once and few pixels are converted.
+        """
+        if self.packet is None or size[0] > self.size[0] or size[1] > self.size[1]:
+            return self.image
+        image = self._pixels.color(WHOLE, size)
+        return image if size_of(image) == size else self.image
+
+    def grey(self, size: Size) -> Image:
+        return thumbnail(self._pixels, size)
+
+    def masked(self, polygons: Sequence[Polygon]) -> "Frame":
+        """With polygons, in fractions of this frame, black in every picture that it gives."""
+        return replace(self, pixels=Masked(self._pixels, self.size, polygons))
+
+    @property
+    def _pixels(self) -> Pixels:
+        pixels = self.pixels
+        return Picture(pixels, self.size) if isinstance(pixels, np.ndarray) else pixels
+
+    def _part(self, box: Box) -> tuple[Box, Size]:
+        """A box in pixels as fractions that fall on whole pixels, and its size."""
+        width, height = self.size
+        fractions = (box[0] / width, box[1] / height, box[2] / width, box[3] / height)
+        left, top, right, bottom = window(fractions, self.size)
+        fractions = (left / width, top / height, right / width, bottom / height)
+        return fractions, (right - left, bottom - top)
 
 
 def arrange(frame: Frame, settings: CameraSettings, *, crop: bool = True) -> Frame:
-    """Apply resolution, rotate, flip and crop. A crop alone copies nothing."""
-    region = settings.crop if crop else None
-    width, height = settings.resolution or frame.size
-    resized = (width, height) != frame.size
-    if not (resized or region or settings.rotate or settings.flip != "none"):
+    """Apply resolution, rotate, flip and crop. No pixel is touched yet."""
+    region = (settings.crop if crop else None) or WHOLE
+    size, least = settings.resolution or frame.size, frame.least_size
+    if size == frame.size and region == WHOLE and not settings.rotate and settings.flip == "none":
         return frame
-    source_size, decode_in_full = (width, height), frame.decode_in_full
-
-    def apply(image: Image) -> Image:
-        return _orient(_resize(image, source_size) if resized else image, settings, region)
-
     if settings.rotate in (90, 270):
-        width, height = height, width
-    if region:
-        rows, columns = _window(region, (width, height))
-        width, height = columns.stop - columns.start, rows.stop - rows.start
-    return replace(
-        frame,
-        image=apply(frame.image),
-        size=(width, height),
-        decode_in_full=(lambda: apply(decode_in_full())) if decode_in_full else None,
-    )
+        size, least = (size[1], size[0]), least and (least[1], least[0])
+    left, top, right, bottom = window(region, size)
+    if least:
+        across, down = extent(region)
+        least = max(int(least[0] * across), 1), max(int(least[1] * down), 1)
+    region = (left / size[0], top / size[1], right / size[0], bottom / size[1])
+    size = (right - left, bottom - top)
+    pixels = Arranged(frame._pixels, size, settings.rotate, settings.flip, region)
+    return replace(frame, pixels=pixels, size=size, least_size=least)
 
 
 def least_source_size(settings: CameraSettings, model_size: Size) -> Size:
     """The smallest decode that leaves a pixel for each of the model's after `arrange`."""
-    left, top, right, bottom = settings.crop or (0, 0, 1, 1)
+    left, top, right, bottom = settings.crop or WHOLE
     width = math.ceil(model_size[0] / max(right - left, 1e-6))
     height = math.ceil(model_size[1] / max(bottom - top, 1e-6))
     return (height, width) if settings.rotate in (90, 270) else (width, height)
@@ -101,38 +127,9 @@ def shrink(image: Image, size: Size) -> Image:
     return image if size_of(image) == size else cv2.resize(image, size)
 
 
-def thumbnail(image: Image, size: Size) -> Image:
+def thumbnail(picture: Frame | Pixels | Image, size: Size) -> Image:
     """A small grey picture, at a cost that does not grow with the frame."""
-    samples = cv2.resize(image, (size[0] * 4, size[1] * 4), interpolation=cv2.INTER_NEAREST)
-    return shrink(cv2.cvtColor(samples, cv2.COLOR_BGR2GRAY), size)
-
-
-def _resize(image: Image, size: Size) -> Image:
-    width, height = size_of(image)
-    # A smaller image of the same shape serves as a reduced decode: enlarging it adds nothing.
-    if width <= size[0] and abs(width * size[1] / size[0] - height) <= 1:
-        return image
-    return shrink(image, size)
-
-
-def _window(region: tuple[float, float, float, float], size: Size) -> tuple[slice, slice]:
-    def span(start: float, end: float, length: int) -> slice:
-        first = min(round(start * length), length - 1)
-        return slice(first, max(round(end * length), first + 1))
-
-    return span(region[1], region[3], size[1]), span(region[0], region[2], size[0])
-
-
-def _orient(
-    image: Image, settings: CameraSettings, region: tuple[float, float, float, float] | None
-) -> Image:
-    if region:
-        # Cut from a turned view and turn back, so that only the pixels kept are moved below.
-        turns, axes = settings.rotate // 90, _FLIP_AXES[settings.flip]
-        view = np.flip(np.rot90(image, -turns), axes)
-        image = np.rot90(np.flip(view[_window(region, size_of(view))], axes), turns)
-    if settings.rotate:
-        image = cv2.rotate(image, _ROTATIONS[settings.rotate])
-    if settings.flip != "none":
-        image = cv2.flip(image, _FLIP_CODES[settings.flip])
-    return image
+    if isinstance(picture, Frame):
+        return picture.grey(size)
+    pixels = Picture.of(picture) if isinstance(picture, np.ndarray) else picture
+    return shrink(pixels.grey(WHOLE, (size[0] * _CELL_SAMPLES, size[1] * _CELL_SAMPLES)), size)

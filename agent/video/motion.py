@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from agent.video.frames import Image, thumbnail
+from agent.video.frames import Frame, Image, thumbnail
 
 #: A cell averages 16 samples, which divides sensor noise by four.
 GRID = (80, 45)
@@ -34,7 +34,7 @@ class MotionGate:
         self._reference: Image | None = None
         self._moved_at = self._opened_at = -math.inf
 
-    def moved(self, image: Image, clock: float) -> bool:
+    def moved(self, image: Frame | Image, clock: float) -> bool:
         cells = thumbnail(image, GRID)
         # Comparing with the last frame that moved, not the last one seen, catches slow creeping.
         if self._reference is None or _differs(cells, self._reference):
@@ -45,6 +45,13 @@ class MotionGate:
             return False
         self._opened_at = clock
         return True
+
+    def is_at_rest(self, clock: float) -> bool:
+        return self._reference is not None and clock - self._moved_at > LINGER_SECONDS
+
+    def would_open(self, frame: Frame) -> bool:
+        """Whether the frame shows motion. The gate does not remember having seen it."""
+        return self._reference is None or _differs(frame.grey(GRID), self._reference)
 
 
 def _differs(cells: Image, reference: Image) -> bool:

@@ -5,7 +5,8 @@ import zlib
 import cv2
 import numpy as np
 
-from agent.video.frames import Image, thumbnail
+from agent.video.frames import Image, Picture, thumbnail
+from agent.video.pixels import WHOLE, Pixels
 
 #: All that a check needs to have decoded.
 LEAST_SIZE = (160, 90)
@@ -19,6 +20,7 @@ COVERED = "the picture shows no detail; the lens may be covered"
 FROZEN = "the picture is frozen; the camera repeats one frame"
 
 _THUMBNAIL = (64, 36)
+_SAMPLES = (320, 360)
 _MOST_SIZES = 4
 _BLACK_LEVEL = 20
 #: Grey levels by which a cell must stand out from those around it to count as detail.
@@ -41,12 +43,14 @@ class PictureHealth:
         #: By shape, since frames are decoded at different sizes for inference and for this check.
         self._checksums: dict[tuple[int, ...], int] = {}
 
-    def check(self, image: Image, now: float, frozen_after: float | None) -> None:
-        blank = _blankness(image)
+    def check(self, picture: Pixels | Image, now: float, frozen_after: float | None) -> None:
+        pixels = Picture.of(picture) if isinstance(picture, np.ndarray) else picture
+        blank = _blankness(pixels)
         if blank is None:
             self._blank_since = None
         elif self._blank_since is None:
             self._blank_since = now
+        image = pixels.image if isinstance(pixels, Picture) else pixels.grey(WHOLE, _SAMPLES)
         checksum = zlib.crc32(image[::4].tobytes())
         # Another size alone is no sign of life.
         changed = self._checksums.get(image.shape, checksum) != checksum
@@ -61,8 +65,8 @@ class PictureHealth:
             self.problem = None
 
 
-def _blankness(image: Image) -> str | None:
-    grey = thumbnail(image, _THUMBNAIL)[_WITHOUT_CAPTIONS].astype(np.float32)
+def _blankness(pixels: Pixels) -> str | None:
+    grey = thumbnail(pixels, _THUMBNAIL)[_WITHOUT_CAPTIONS].astype(np.float32)
     if np.mean(grey > _BLACK_LEVEL) <= _STRAY_SHARE:
         return BLACK
     # The first blur takes out sensor noise; the second follows the glow through a cover.

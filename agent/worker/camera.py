@@ -18,6 +18,8 @@ from agent.worker.reporter import ReporterSetup
 from agent.worker.requests import REQUEST_SECONDS, FrameRequest, WaitingRequests
 from agent.worker.selection import FrameSelector
 
+#: Frames that were dozed through wait for a slow model until they are this much overdue.
+CATCH_UP_SECONDS = 1.0
 _END_REASONS = {"failed": "camera_lost", "ended": "ended", "paused": "paused"}
 
 
@@ -75,10 +77,16 @@ class Camera:
         triggers = self._serve_requests(original, route) if self._requests.waiting else []
         if route is None or not (selector.is_due or triggers or self._refreshes):
             return False
+        if original.late and not every_frame:
+            if not selector.is_due:
+                return False
+            # Each takes its turn, where it would displace the one before.
+            deadline = original.captured + route.settings.doze + CATCH_UP_SECONDS
+            self._dispatcher.wait_idle([self.queue], deadline - time.monotonic())
         unpublished = route.settings.trigger == "command" and not triggers
         try:
             frame = arrange(original, route.settings)
-            gated = route.settings.motion and not triggers
+            gated = bool(route.settings.motion) and not triggers
             selector.resting = gated and self._skips(frame, route, every_frame)
         except Exception as error:
             self._broken, problem = True, self.errors.note(error)
@@ -100,6 +108,27 @@ class Camera:
             # The answer hangs on earlier frames, and must not hang on this machine's speed.
             self._dispatcher.wait_idle([self.queue])
         return self.output.accepts_skip(frame, idle=self.queue.idle)
+
+    def doze_seconds(self, every_frame: bool) -> float | None:
+        """The delay that it accepts now: None for none, and infinity if it wants no frames."""
+        route = self.route
+        if self._requests.waiting:
+            return None
+        if route is None or self.paused:
+            return math.inf
+        if route.settings.trigger == "command":
+            return None if route.named.probation else math.inf
+        if not (route.settings.doze and self._selector.is_at_rest(route)):
+            return None
+        if every_frame:
+            self._dispatcher.wait_idle([self.queue])
+        return route.settings.doze if self.output.settled else None
+
+    def sees_change(self, original: Frame) -> bool:
+        route = self.route
+        if route is None or self.paused or route.settings.trigger == "command":
+            return False
+        return self._selector.sees_change(arrange(original, route.settings))
 
     def request(self, request: FrameRequest, source: CaptureStatus) -> None:
         self._requests.add(request)

@@ -57,6 +57,12 @@ class CameraOutput:
         for request in job.triggers:
             self._setup.send(Answer(request, f"camera {self._camera} {why}"))
 
+    @property
+    def settled(self) -> bool:
+        """No track waits to be confirmed or to end."""
+        with self._lock:
+            return bool(self._reporter and self._reporter.settled)
+
     def accepts_skip(self, frame: Frame, *, idle: bool) -> bool:
         """Whether a frame without motion may go unanalysed. `idle`: no job is under way."""
         with self._lock:

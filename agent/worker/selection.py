@@ -75,9 +75,17 @@ class FrameSelector:
 
     def is_still(self, frame: Frame, route: Route) -> bool:
         """Whether analysing the frame would tell nothing new."""
-        moved = self._gate.moved(frame.image, frame.clock)
+        moved = self._gate.moved(frame, frame.clock)
         fresh, self._gated_route = route is not self._gated_route, route
         return not (moved or fresh or route.named.probation)
+
+    def is_at_rest(self, route: Route) -> bool:
+        """Unlike `resting`, not ended by the inference that the gate lets through now and then."""
+        known = route is self._gated_route and not route.named.probation
+        return known and self._gate.is_at_rest(self.clock.now)
+
+    def sees_change(self, frame: Frame) -> bool:
+        return self._gate.would_open(frame)
 
     def interrupt(self) -> None:
         """Frames have stopped coming, so the next one is analysed even without motion."""

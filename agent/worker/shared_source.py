@@ -8,6 +8,7 @@ from agent.config.camera import CameraSettings
 from agent.messages.worker import SourceRun
 from agent.video.capture import Capture, CaptureStatus
 from agent.video.frames import Frame, Size
+from agent.video.pixels import Pixels
 from agent.video.sources.opening import is_live
 from agent.worker.camera import Camera
 
@@ -25,7 +26,8 @@ class SharedSource:
         #: Also set for a file that an earlier worker read to its end.
         self.is_over = False
         self._on_end = on_end
-        self._capture = Capture(name, settings, self, start_frame)
+        self._capture = Capture(name, settings, self, start_frame, watcher=self)
+        self.packets = self._capture.packets
         self.errors = self._capture.errors
         self._run = SourceRun(time.monotonic(), name, settings.source, is_live(settings))
         self._started = False
@@ -73,6 +75,20 @@ class SharedSource:
             return False
         used = [each.put(self._run, frame, self._capture.every_frame) for each in self._wanting]
         return any(used)
+
+    def doze_seconds(self) -> float | None:
+        cameras = self.cameras
+        asked = [each.settings.doze for each in cameras if each.settings.doze]
+        if not asked:
+            return None
+        accepted = [each.doze_seconds(self._capture.every_frame) for each in cameras]
+        return None if None in accepted else min(*asked, *filter(None, accepted))
+
+    def sees_change(self, pixels: Pixels) -> bool:
+        frame = Frame(pixels, pixels.size, 0, 0.0, 0.0, 0.0)
+        return self.errors.attempt(
+            lambda: any(each.sees_change(frame) for each in self.cameras), True
+        )
 
     def ended(self) -> None:
         self.is_over = True

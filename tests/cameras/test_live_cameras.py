@@ -198,7 +198,7 @@ def test_each_wrong_source_is_explained_once_and_without_its_password(start, sta
         "page": (f"http://{host}:{web.port}/page", "found a web page"),
         "http-port": (f"http://viewer:s3cret/ #?@127.0.0.1:{closed}/", "connection refused"),
         "rtsp-port": (f"rtsp://{host}:{closed}/password=s3cret", "connection refused"),
-        "rtsp-login": (rtsp.url.replace("@word", "-wrong"), "check the path, user and password"),
+        "rtsp-login": (rtsp.url.replace("@word", "-wrong"), "status 401"),
         "pi": ("rpicam:1", "selected camera is not available"),
         "usb": ("/dev/v4l/by-id/usb-absent", "no such camera"),
         "file": (tmp_path / "absent.mp4", "absent.mp4"),

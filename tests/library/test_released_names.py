@@ -17,6 +17,8 @@ GONE = {
     "agent.link.connection": "Unacknowledged",
     "agent.link.symptoms": "SAFE_BYTES PROMPT_SECONDS REMEMBER_SECONDS PacketLimit",
     "agent.vision.camera": "EARLY_SHARE",
+    "agent.vision.sources.stream": "WAITED_SECONDS CATCH_UP_SECONDS",
+    "agent.vision.sources.video": "open_ffmpeg frame_size",
 }
 
 

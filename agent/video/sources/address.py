@@ -9,7 +9,7 @@ from agent.support.logins import split_login
 
 
 @dataclass(frozen=True)
-class Address:
+class CameraAddress:
     scheme: str
     host: str
     port: int | None
@@ -26,7 +26,7 @@ class Address:
         return f"{self.scheme}://{user}:{password}@{self.rest}"
 
 
-def parse_address(url: str) -> Address:
+def parse_address(url: str) -> CameraAddress:
     scheme, _, rest = url.strip().partition("://")
     scheme, (login, rest) = scheme.lower(), split_login(rest)
     rest = quote(rest, safe=string.punctuation)
@@ -42,4 +42,4 @@ def parse_address(url: str) -> Address:
     # After a further "@", or one in a query, what looks like a host may be part of a secret.
     unsure = "@" in rest or (login and "=" in login[1].partition("?")[2])
     name = f"the {scheme} camera" if unsure else f"{scheme}://{parts.netloc}"
-    return Address(scheme, host, port, name, rest, login)
+    return CameraAddress(scheme, host, port, name, rest, login)

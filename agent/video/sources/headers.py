@@ -16,7 +16,7 @@ _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_ORIENTATION, _TIFF_EXTRA_SAMPLES = 256, 257, 27
 MAX_SEGMENTS = 4096
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
     format: str
     width: int
     height: int
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     orientation: int = 1
 
 
-def read_header(content: bytes) -> Header | None:
+def read_header(content: bytes) -> PictureHeader | None:
     """None for anything but an intact header of a known format."""
     try:
         if content.startswith(b"\xff\xd8"):
@@ -35,20 +35,20 @@ def read_header(content: bytes) -> Header | None:
         if content.startswith(b"BM"):
             old_style = content[14] == 12
             width, height = struct.unpack_from("<HH" if old_style else "<ii", content, 18)
-            return Header("BMP", abs(width), abs(height))
+            return PictureHeader("BMP", abs(width), abs(height))
         if content.startswith(b"RIFF") and content[8:12] == b"WEBP":
             return _webp(content)
         if content.startswith((b"II*\0", b"MM\0*")):
             tags = _tiff_tags(content)
             alpha = _TIFF_EXTRA_SAMPLES in tags
-            return Header("TIFF", tags[_TIFF_WIDTH], tags[_TIFF_HEIGHT], alpha)
+            return PictureHeader("TIFF", tags[_TIFF_WIDTH], tags[_TIFF_HEIGHT], alpha)
     except (struct.error, LookupError):
         return None
     match = _PNM.match(content)
-    return Header("PNM", int(match[1]), int(match[2])) if match else None
+    return PictureHeader("PNM", int(match[1]), int(match[2])) if match else None
 
 
-def _jpeg(content: bytes) -> Header | None:
+def _jpeg(content: bytes) -> PictureHeader | None:
     position = 2
     for _ in range(MAX_SEGMENTS):
         segment = _JPEG_SEGMENT.search(content, position)
@@ -56,12 +56,12 @@ def _jpeg(content: bytes) -> Header | None:
             break
         length, _, height, width = struct.unpack_from(">HBHH", content, segment.end())
         if segment[1][0] in _JPEG_FRAME_MARKERS:
-            return Header("JPEG", width, height)
+            return PictureHeader("JPEG", width, height)
         position = segment.end() + length
     return None
 
 
-def _png(content: bytes) -> Header:
+def _png(content: bytes) -> PictureHeader:
     width, height, _, colour_type = struct.unpack_from(">IIBB", content, 16)
     alpha, orientation, position = bool(colour_type & 4), 1, 8
     for _ in range(MAX_SEGMENTS):
@@ -72,21 +72,23 @@ def _png(content: bytes) -> Header:
         if name == b"eXIf":
             orientation = _orientation(content[position + 8 : position + 8 + length])
         position += length + 12
-    return Header("PNG", width, height, alpha, orientation)
+    return PictureHeader("PNG", width, height, alpha, orientation)
 
 
-def _webp(content: bytes) -> Header:
+def _webp(content: bytes) -> PictureHeader:
     kind = content[12:16]
     if kind == b"VP8X":
         width, height = (int.from_bytes(content[at : at + 3], "little") + 1 for at in (24, 27))
         has_exif = content[20] & 0x08
         orientation = _orientation(content[content.rfind(b"EXIF") + 8 :]) if has_exif else 1
-        return Header("WebP", width, height, bool(content[20] & 0x10), orientation)
+        return PictureHeader("WebP", width, height, bool(content[20] & 0x10), orientation)
     if kind == b"VP8L":
         (bits,) = struct.unpack_from("<I", content, 21)
-        return Header("WebP", (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, bool(bits >> 28 & 1))
+        return PictureHeader(
+            "WebP", (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1, bool(bits >> 28 & 1)
+        )
     width, height = struct.unpack_from("<HH", content, 26)
-    return Header("WebP", width & 0x3FFF, height & 0x3FFF)
+    return PictureHeader("WebP", width & 0x3FFF, height & 0x3FFF)
 
 
 def _orientation(exif: bytes) -> int:

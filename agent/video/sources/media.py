@@ -5,12 +5,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from agent.support.errors import InputError, one_line
-from agent.video.frames import Image
+from agent.video.frames import Frame, Image
 from agent.video.sources.folders import list_folder
 from agent.video.sources.headers import read_header
 from agent.video.sources.pictures import PICTURE_SUFFIXES, is_heif, read_picture
-from agent.video.sources.video import VIDEO_SUFFIXES, VideoFile
 
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"}
+    | {".flv", ".3gp", ".ogv", ".gif", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg"}
+)
 _HEADER_BYTES = 2**18
 
 
@@ -38,6 +41,8 @@ def count_media(paths: Iterable[Path | str]) -> int:
             if is_picture(path):
                 total += 1
                 continue
+            from agent.video.sources.video import VideoFile
+
             with closing(VideoFile(path)) as video:
                 total += video.length
     return total
@@ -76,9 +81,10 @@ def is_picture(path: Path) -> bool:
 
 
 def _video_frames(path: Path) -> Iterator[tuple[str, int, float, Image]]:
+    from agent.video.sources.video import VideoFile
+
     with closing(VideoFile(path, full_speed=True)) as video:
-        index = 0
         while video.grab():
-            if picture := video.retrieve(None):
-                yield str(path), index, round(video.position, 6), picture.image
-            index += 1
+            if pixels := video.retrieve(None):
+                frame = Frame(pixels, pixels.size, video.number or 0, 0, 0, video.position)
+                yield str(path), frame.index, round(frame.clock, 6), frame.full()

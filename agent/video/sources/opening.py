@@ -4,29 +4,35 @@ import os
 from pathlib import Path
 
 from agent.config.camera import CameraSettings
+from agent.support.errors import InputError
+from agent.video.packets import PacketBuffer
 from agent.video.sources.base import Source
 from agent.video.sources.media import is_picture
 from agent.video.sources.stills import Stills
 from agent.video.sources.v4l2 import V4l2Camera
-from agent.video.sources.video import VideoFile
 
 
 def is_live(settings: CameraSettings) -> bool:
     return bool(settings.scheme or settings.pi_camera is not None or _device(settings))
 
 
-def open_source(settings: CameraSettings, start_frame: int = 0) -> Source:
-    """Network and process modules are imported only for the sources that use them."""
+def open_source(
+    settings: CameraSettings, start_frame: int = 0, packets: PacketBuffer | None = None
+) -> Source:
+    """PyAV, network and process modules are imported only for the sources that use them."""
+    if settings.unreadable:
+        raise InputError(settings.unreadable)
     if settings.scheme:
         from agent.video.sources.address import parse_address
-        from agent.video.sources.stream import NetworkStream
 
         address = parse_address(settings.source)
         if settings.scheme not in ("http", "https"):
-            return NetworkStream(address)
+            from agent.video.sources.stream import NetworkStream
+
+            return NetworkStream(address, settings, packets)
         from agent.video.sources.web import open_web_camera
 
-        return open_web_camera(address, settings)
+        return open_web_camera(address, settings, packets)
     if settings.pi_camera is not None:
         from agent.video.sources.rpicam import PiCamera
 
@@ -36,7 +42,16 @@ def open_source(settings: CameraSettings, start_frame: int = 0) -> Source:
     path = Path(settings.source)
     if path.is_dir() or is_picture(path):
         return Stills(path, start_frame, loops=settings.loop)
-    return VideoFile(path, start_frame, loops=settings.loop, full_speed=not settings.realtime)
+    from agent.video.sources.video import VideoFile
+
+    return VideoFile(
+        path,
+        start_frame,
+        loops=settings.loop,
+        full_speed=not settings.realtime,
+        hardware=settings.realtime and settings.decoder == "auto",
+        packets=packets,
+    )
 
 
 def _device(settings: CameraSettings) -> Path | None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.video.frames import Image, Picture, Size
-from agent.video.sources.headers import Header, read_header
+from agent.video.sources.headers import PictureHeader, read_header
 from agent.video.sources.opencv import prepare_opencv
 
 PICTURE_SUFFIXES = frozenset(
@@ -77,7 +77,7 @@ def check_pixels(name: object, width: int, height: int, limit: int = MAX_PIXELS)
         raise InputError(f"{name}: expected at most {limit:,} pixels, found {width}×{height}")
 
 
-def _reduction(header: Header, least_size: Size | None, may_turn: bool) -> int:
+def _reduction(header: PictureHeader, least_size: Size | None, may_turn: bool) -> int:
     if least_size is None or header.format != "JPEG":
         return 1
     width, height = (max(least_size),) * 2 if may_turn else least_size

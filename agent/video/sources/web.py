@@ -4,14 +4,14 @@ import http.client
 import math
 import re
 import select
-import ssl
 import time
 from contextlib import ExitStack
 
 from agent.config.camera import CameraSettings
 from agent.support.errors import Failure
 from agent.video.frames import Picture, Size
-from agent.video.sources.address import Address
+from agent.video.packets import PacketBuffer
+from agent.video.sources.address import CameraAddress
 from agent.video.sources.base import STALLED, Source
 from agent.video.sources.headers import read_header
 from agent.video.sources.http_client import HttpClient
@@ -22,8 +22,8 @@ from agent.video.sources.mjpeg import (
     JpegStream,
     decode_frame,
 )
+from agent.video.sources.network import network_cause, tls_context
 from agent.video.sources.opencv import STALL_SECONDS
-from agent.video.sources.stream import NetworkStream, network_cause
 
 _ERRORS = (OSError, ValueError, http.client.HTTPException)
 _LOGIN_HINT = "check the user and password"
@@ -40,9 +40,11 @@ _TELLING_BYTES = 64
 _ENDLESS_PICTURES = 3
 
 
-def open_web_camera(address: Address, settings: CameraSettings) -> Source:
+def open_web_camera(
+    address: CameraAddress, settings: CameraSettings, packets: PacketBuffer | None = None
+) -> Source:
     """Goes by what the camera sends, since the stated type is often missing or wrong."""
-    client = _Client(address)
+    client = _Client(address, settings.ca)
     response = client.get()
     kind, start, deadline = response.headers.get_content_type(), b"", _deadline()
     if kind.startswith(_MJPEG_TYPES):
@@ -65,7 +67,9 @@ def open_web_camera(address: Address, settings: CameraSettings) -> Source:
             f"{address.name}: expected a stream or a picture, found a web page; "
             "use the address of the picture on that page"
         )
-    return NetworkStream(address)
+    from agent.video.sources.stream import NetworkStream
+
+    return NetworkStream(address, settings, packets)
 
 
 def _deadline() -> float:
@@ -75,9 +79,10 @@ def _deadline() -> float:
 class _Client:
     """An HttpClient whose faults say what to check."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CameraAddress, ca_file: str | None) -> None:
         self.name = address.name
-        self._http = HttpClient(address.url(with_login=False), address.login, STALL_SECONDS)
+        tls = tls_context(ca_file) if ca_file else None
+        self._http = HttpClient(address.url(with_login=False), address.login, STALL_SECONDS, tls)
 
     def get(self) -> http.client.HTTPResponse:
         try:
@@ -114,8 +119,6 @@ class _Client:
 
 
 def _explain(cause: object) -> str:
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return f"{cause.verify_message}; name the camera's certificate in SSL_CERT_FILE"
     if isinstance(cause, OSError | UnicodeError):
         return network_cause(cause)
     # The text of other errors may quote the URL.

@@ -1,0 +1,171 @@
+"""What video files and network streams share: packets in, frames out, and dozing."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from fractions import Fraction
+from time import monotonic
+
+import av
+
+from agent.video.doze import DozeRule, Watcher
+from agent.video.packets import PacketBuffer, StreamFormat, VideoPacket
+from agent.video.pixels import Pixels, Size
+from agent.video.sources.base import MAX_FRAME_PIXELS, Source
+from agent.video.sources.decoder import Decoder
+from agent.video.sources.pictures import check_pixels
+from agent.video.yuv import as_shown
+
+ASSUMED_FPS = 25.0
+#: A greater step between time stamps is a jump, as where recordings were joined.
+LONGEST_STEP_SECONDS = 60.0
+
+
+def video_stream(container: av.container.InputContainer) -> av.VideoStream | None:
+    """The first that can be decoded. FFmpeg would play a text file as a video of a terminal."""
+    playable = (each for each in container.streams.video if each.codec_context)
+    return next((each for each in playable if each.codec_context.name != "ansi"), None)
+
+
+def frame_interval(stream: av.VideoStream) -> float:
+    rate = float(stream.average_rate or stream.guessed_rate or 0)
+    return 1 / (rate if 0.001 <= rate <= 1000 else ASSUMED_FPS)
+
+
+class CompressedVideo(Source):
+    hides_noise = True
+
+    def __init__(
+        self,
+        name: str,
+        stream: av.VideoStream,
+        packets: PacketBuffer | None,
+        *,
+        threads: int,
+        hardware: bool,
+    ) -> None:
+        context = stream.codec_context
+        check_pixels(name, context.width, context.height, MAX_FRAME_PIXELS)
+        self.name = name
+        self.interval = frame_interval(stream)
+        self.format = StreamFormat(
+            context.codec.canonical_name,
+            context.extradata or b"",
+            (context.width, context.height),
+            stream.time_base or Fraction(1, 90_000),
+        )
+        self.decoder = Decoder(name, stream, threads, hardware)
+        self.packets = packets or PacketBuffer()
+        self._watcher: Watcher | None = None
+        self._tick = float(self.format.time_base)
+        self._rule = DozeRule(name)
+        #: While dozing, the key frame that was decoded last.
+        self._dozing_from: VideoPacket | None = None
+        #: Packets to decode, and whether each comes late.
+        self._undecoded: deque[tuple[VideoPacket, bool]] = deque()
+        #: Frames to hand out, each with its number, its packet and whether it comes late.
+        self._decoded: deque[tuple[av.VideoFrame, int, VideoPacket, bool]] = deque()
+        self._frame: av.VideoFrame | None = None
+        #: Of the next frame out of the decoder; None until it has had a key frame.
+        self._next_number: int | None = None
+        #: Frames with lower numbers have been handed out, or are not wanted.
+        self._first_wanted = 0
+        self._newest: VideoPacket | None = None
+
+    @abstractmethod
+    def _next_packet(self) -> VideoPacket | None:
+        """None at the end of a file."""
+
+    def allow_dozing(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def grab(self) -> bool:
+        while not self._decoded:
+            if self._undecoded:
+                self._decode(*self._undecoded.popleft())
+                continue
+            packet = self._next_packet()
+            if packet:
+                self._take(packet)
+            elif self._dozing_from:
+                self._wake()
+            elif not self._finish():
+                return False
+            if packet and not (self._decoded or self._undecoded):
+                self.packet, self.has_picture, self.late = packet, False, False
+                return True
+        self._frame, self.number, self.packet, self.late = self._decoded.popleft()
+        self.has_picture = True
+        return True
+
+    def retrieve(self, least_size: Size | None) -> Pixels | None:
+        return (
+            as_shown(self._frame, self.decoder.pixel_aspect)
+            if self.has_picture and self._frame
+            else None
+        )
+
+    def _read(self, stream: av.VideoStream) -> Iterator[VideoPacket]:
+        """The stream's packets, on a time line without jumps."""
+        number, seconds, before = 0, self.packets.end, None
+        step = self.interval
+        for raw in stream.container.demux(stream):  # type: ignore[attr-defined]
+            if not raw.size:
+                continue
+            stamp = raw.dts
+            if stamp is not None and before is not None:
+                step = (stamp - before) * self._tick
+            seconds += step if 0 < step <= LONGEST_STEP_SECONDS else self.interval
+            before = stamp
+            key = raw.is_keyframe
+            yield VideoPacket(raw, self.format, key, raw.size, number, seconds, monotonic())
+            # What an edit list cuts off is decoded, and gives no frame.
+            number += not raw.is_discard
+
+    def _take(self, packet: VideoPacket) -> None:
+        watcher = self._watcher
+        dozes = watcher and self._rule.allows(packet, watcher.doze_seconds())
+        key_frame = None
+        if watcher and dozes and packet.key:
+            self._finish()
+            key_frame = self.decoder.decode_alone(packet)
+            dozes = key_frame is not None and not (
+                self._dozing_from
+                and watcher.sees_change(as_shown(key_frame, self.decoder.pixel_aspect))
+            )
+        if self._dozing_from and not dozes:
+            self._wake()
+        self.packets.add(packet)
+        self._newest = packet
+        if key_frame and dozes:
+            self._dozing_from = packet
+            self._hand_out(key_frame, max(packet.number, self._first_wanted), packet, False)
+        elif not self._dozing_from:
+            self._undecoded.append((packet, False))
+
+    def _wake(self) -> None:
+        key, self._dozing_from = self._dozing_from, None
+        if key:
+            self._undecoded.extend((each, True) for each in self.packets.since(key.seconds))
+
+    def _decode(self, packet: VideoPacket, late: bool) -> None:
+        if self._next_number is None:
+            if not (packet.key or packet.number == 0):
+                return
+            self._next_number = packet.number
+        for frame in self.decoder.decode(packet):
+            self._hand_out(frame, self._next_number, packet, late)
+            self._next_number += 1
+
+    def _finish(self) -> bool:
+        """Empty the decoder, which must then start at a key frame. Whether it held any frame."""
+        first, self._next_number = self._next_number, None
+        if first is not None and self._newest:
+            for number, frame in enumerate(self.decoder.finish(), first):
+                self._hand_out(frame, number, self._newest, False)
+        return bool(self._decoded)
+
+    def _hand_out(self, frame: av.VideoFrame, number: int, packet: VideoPacket, late: bool) -> None:
+        if number >= self._first_wanted:
+            self._decoded.append((frame, number, packet, late))
+            self._first_wanted = number + 1

@@ -1,0 +1,98 @@
+"""Opens a network camera's stream, or says exactly why it cannot be opened."""
+
+import socket
+import ssl
+import time
+from typing import Any
+
+import av
+
+from agent.support.errors import Failure
+from agent.video.sources.address import CameraAddress
+from agent.video.sources.network import network_cause, tls_context
+from agent.video.sources.opencv import STALL_SECONDS
+
+CONNECT_SECONDS = 3.0
+#: Some cameras start their encoder, or wake from sleep, before they answer.
+OPEN_SECONDS = 45.0
+#: How much FFmpeg reads to learn what a stream holds. The decoder finds the rest by itself.
+ANALYSE_SECONDS = 1.0
+#: Holds a large key frame, which comes as one burst of datagrams. The kernel may grant less.
+UDP_BUFFER_BYTES = 4 * 2**20
+
+_PORTS = {"rtsp": 554, "rtsps": 322, "rtmp": 1935, "rtmps": 443, "https": 443}
+_ENCRYPTED = ("rtsps", "rtmps", "https")
+_FINAL_CAUSES: dict[type[Exception], str] = {
+    av.error.HTTPUnauthorizedError: "status 401, login refused; check the user and password",
+    av.error.HTTPForbiddenError: "status 403, this user may not watch; check the user's rights",
+    av.error.HTTPNotFoundError: "status 404, no such stream; check the path",
+    av.error.ExitError: (
+        f"timed out: no video within {OPEN_SECONDS:g} s; check the port, and that the camera sends"
+    ),
+}
+
+
+def open_stream(address: CameraAddress, ca_file: str | None) -> av.container.InputContainer:
+    options = {"analyzeduration": str(int(ANALYSE_SECONDS * 1e6)), "live_start_index": "-1"}
+    options |= _reach(address, ca_file)
+    udp = {"buffer_size": str(UDP_BUFFER_BYTES)}
+    attempts: list[dict[str, str]] = [udp if address.scheme == "udp" else {}]
+    if address.scheme.startswith("rtsp"):
+        options["allowed_media_types"] = "video"
+        attempts = [{"rtsp_transport": "tcp"}]
+        # Over UDP the pictures of an encrypted stream would travel in the clear.
+        if address.scheme == "rtsp":
+            attempts.append({"rtsp_transport": "udp", **udp})
+    deadline, causes = time.monotonic() + OPEN_SECONDS, []
+    for attempt in attempts:
+        try:
+            return av.open(
+                address.url(with_login=True),
+                container_options=options | attempt,
+                timeout=(max(deadline - time.monotonic(), 1), STALL_SECONDS + 1),
+                metadata_errors="ignore",
+            )
+        except av.FFmpegError as error:
+            if cause := _FINAL_CAUSES.get(type(error)):
+                raise Failure(f"{address.name}: {cause}") from None
+            causes.append(_cause(error))
+    raise Failure(f"{address.name}: {causes[0]}")
+
+
+def _cause(error: av.FFmpegError) -> str:
+    if isinstance(error, ConnectionRefusedError | TimeoutError):
+        return network_cause(error)
+    # Only `strerror` is free of the URL.
+    return f"gives no video ({error.strerror}); check the scheme, port, path and login"
+
+
+def _reach(address: CameraAddress, ca_file: str | None) -> dict[str, str]:
+    """Finds the faults that FFmpeg calls only an I/O error, and gives its options for TLS."""
+    port = address.port or _PORTS.get(address.scheme)
+    # A bare TCP server may serve only the first connection that it gets.
+    if address.scheme not in _PORTS or port is None:
+        return {}
+    try:
+        with socket.create_connection((address.host, port), CONNECT_SECONDS) as connection:
+            if address.scheme not in _ENCRYPTED:
+                return {}
+            connection.settimeout(OPEN_SECONDS)
+            with tls_context(ca_file).wrap_socket(connection, server_hostname=address.host) as tls:
+                certificate = tls.getpeercert() or {}
+    except (OSError, UnicodeError) as error:
+        raise Failure(f"{address.name}: {network_cause(error)}") from None
+    options = {"tls_verify": "1"}
+    # The wheel's own idea of where the system keeps its certificates is not Debian's.
+    if trusted := ca_file or ssl.get_default_verify_paths().cafile:
+        options["ca_file"] = trusted
+    if ca_file and (name := _certified_name(certificate)):
+        options["verifyhost"] = name
+    return options
+
+
+def _certified_name(certificate: dict[str, Any]) -> str | None:
+    names = [name for kind, name in certificate.get("subjectAltName", ()) if kind != "email"]
+    names += [
+        name for part in certificate["subject"] for kind, name in part if kind == "commonName"
+    ]
+    return names[0].replace("*", "any") if names else None
