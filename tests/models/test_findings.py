@@ -16,7 +16,7 @@ def findings(task, *labels):
 
 @pytest.mark.parametrize("task", Task)
 def test_only_a_classifier_answers_with_its_first_choice_alone(task):
-    first_only = task is Task.CLASSIFICATION
+    first_only = task in (Task.CLASSIFICATION, Task.REGRESSION)  # these findings have no value
     both = findings(task, "Tabby  cat", "dog")
     assert both.shows(" tabby cat")
     assert both.shows("dog") != first_only
