@@ -16,14 +16,20 @@ from agent.config.web import HomeAssistantSettings
 from agent.fleet import cleanup
 from agent.fleet.broker import Broker, open_broker
 from agent.fleet.devices import Device, check_names, in_group
-from agent.fleet.listing import list_devices, row
+from agent.fleet.listing import list_devices, presence, row
 from agent.support.errors import InputError
 from agent.support.terminal import printable
 
 MAX_CELL = 80
 MAX_NOTE = 160
 HEADINGS = ("DEVICE", "STATUS", "HEALTH", "GROUP", "VERSION", "MODEL", "ACCELERATOR", "NOTE")
-_COLOURS = {"online": "green", "ok": "green", "offline": "red", "degraded": "yellow"}
+_COLOURS = {
+    "online": "green",
+    "ok": "green",
+    "offline": "red",
+    "silent": "red",
+    "degraded": "yellow",
+}
 
 T = TypeVar("T")
 
@@ -46,7 +52,7 @@ def _on_broker(url: str | None, config: Path | None, work: Callable[[Broker], Aw
 @click.group("fleet", invoke_without_command=True)
 @click.option("--device", "devices", multiple=True, metavar="NAME", help="Only this device.")
 @click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group.")
-@click.option("--status", type=click.Choice(["online", "offline"], case_sensitive=False))
+@click.option("--status", type=click.Choice(["online", "offline", "silent"], case_sensitive=False))
 @click.option("--health", type=click.Choice(["ok", "degraded"], case_sensitive=False))
 @click.option(
     "--version",
@@ -82,8 +88,10 @@ def _passes(device: Device, filters: dict[str, Any]) -> bool:
     hashes = [model.sha256 or "" for model in report.models.values()] if report else []
     tests: dict[str, Callable[[Any], bool]] = {
         "groups": lambda groups: any(in_group(device, group) for group in groups),
-        "status": lambda status: bool(device.online) == (status == "online"),
-        "health": lambda health: device.health == health,
+        "status": lambda status: (
+            status in (presence(device), "online" if device.online else "offline")
+        ),
+        "health": lambda health: not device.silent and device.health == health,
         "version": lambda version: version.strip() in (str(device.version), release),
         "model": lambda start: any(sha.startswith(start.strip().lower()) for sha in hashes),
     }
@@ -95,6 +103,8 @@ def _cells(item: dict[str, Any]) -> list[str]:
     if push := item["push"]:
         reason = f": {push['reason']}" if push["reason"] else ""
         notes.insert(0, f"version {push['version']} {push['state']}{reason}")
+    if item["status"] == "silent":
+        notes.insert(0, f"no word since {item['time']} by its clock; check its login")
     cells = [
         *(item[key] for key in ("device", "status", "health", "group")),
         str(item["config_version"]),

@@ -1,28 +1,27 @@
 """`edgesight push`."""
 
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
-from agent.cli.options import FILE, Number, model_settings, mqtt_settings
+from agent.cli.options import FILE, model_settings, mqtt_settings
 from agent.cli.rollout_view import choose_view
-from agent.cli.sending import make_signer, send, sending_options
-from agent.config.overlay import MAX_SPREAD_SECONDS
+from agent.cli.sending import (
+    header_options,
+    make_signer,
+    picture_reader,
+    read_stage_options,
+    send,
+    sending_options,
+    stage_options,
+)
 from agent.fleet.change import combine
 from agent.fleet.devices import Device, check_names
 from agent.fleet.request import PushRequest, prepare
 from agent.fleet.rollout import RolloutOptions
-from agent.fleet.stages import parse_amount, parse_stages
 from agent.support.errors import InputError
-
-
-def _read_picture(path: Path) -> Any:
-    from agent.video.sources.pictures import read_picture
-
-    return read_picture(path)
 
 
 @click.command("push")
@@ -30,7 +29,7 @@ def _read_picture(path: Path) -> Any:
 @click.option(
     "--name",
     metavar="NAME",
-    help="The entry under models to fill.  [default: the device's only one, else default]",
+    help="The entry under models to fill.  [default: its only one, or the one called default]",
 )
 @click.option("--url", metavar="URL", help="Devices fetch the .tflite here, not from the broker.")
 @click.option(
@@ -44,33 +43,17 @@ def _read_picture(path: Path) -> Any:
     help="Such as models.default.threshold=0.6. The value is YAML.",
 )
 @click.option("--unset", multiple=True, metavar="KEY", help="Go back to the device's own value.")
-@click.option("--file", "document", type=FILE, metavar="DOC", help="Changes, as YAML or JSON.")
+@click.option(
+    "--file",
+    "document",
+    type=FILE,
+    multiple=True,
+    metavar="DOC",
+    help="Changes, as YAML or JSON. Several are merged in order.",
+)
 @click.option("--replace", is_flag=True, help="Start from an empty overlay, not the active one.")
 @click.option("--cancel", is_flag=True, help="Call off a push that is pending or under way.")
-@click.option("--no-check", is_flag=True, help="Do not try the model on this machine first.")
-@click.option("--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%.")
-@click.option(
-    "--max-failures", default="0", metavar="N", help="Halt past this many, or this share (2%)."
-)
-@click.option("--undo", is_flag=True, help="After a halt, roll back the devices that changed.")
-@click.option(
-    "--min-agreement",
-    type=Number(0, 1),
-    metavar="SHARE",
-    help="The least share of frames on which the old and new model must agree.",
-)
-@click.option(
-    "--max-slowdown",
-    type=Number(min=0, min_open=True),
-    metavar="RATIO",
-    help="The new model's time over the old one's: 1.5 allows half as long again.",
-)
-@click.option(
-    "--spread",
-    type=Number(0, MAX_SPREAD_SECONDS),
-    metavar="SECONDS",
-    help="Devices start their downloads at random within this time.  [default: by stage size]",
-)
+@stage_options
 @sending_options
 def command(**options: Any) -> None:
     """Send a model or settings to devices, and wait for the outcome.
@@ -87,8 +70,7 @@ def command(**options: Any) -> None:
     names, groups = check_names(options["devices"]), options["groups"]
     if not (names or groups or options["document"]):
         raise InputError("expected a DEVICE or --group, found neither")
-    stages = parse_stages(options["stages"])
-    max_failures = parse_amount(options["max_failures"], "--max-failures")
+    staging = read_stage_options(options)
     mqtt = mqtt_settings(options["broker"], options["config"])
     signer = make_signer(options["key"], options["trust"])
     view = choose_view(options["as_json"])
@@ -98,12 +80,14 @@ def command(**options: Any) -> None:
         from agent.cli.downloading import fetch_with_progress
 
         fetch_with_progress(model)
-    same_name = ("name", "url", "expect", "assignments", "unset", "document", "replace")
+    same_name = ("name", "url", "expect", "assignments", "unset", "replace", "cancel")
     request = PushRequest(
         model=msgspec.to_builtins(model) if model else None,
+        document=next(iter(options["document"]), None),
+        more_documents=options["document"][1:],
         **{name: options[name] for name in same_name},
     )
-    prepared = prepare(request, None if options["no_check"] else _read_picture, view.note)
+    prepared = prepare(request, picture_reader(options), view.note)
     if not (names or groups) and not (names := check_names(prepared.devices or ())):
         raise InputError("expected a DEVICE, --group or devices in the document, found none")
 
@@ -112,26 +96,15 @@ def command(**options: Any) -> None:
 
     def check_address(device: Device) -> None:
         if device.name not in patterns and not any(fnmatchcase(device.name, g) for g in globs):
-            raise InputError(f"{request.document}: expected {device.name} among its devices")
+            files = ", ".join(map(str, options["document"]))
+            raise InputError(f"{files}: expected {device.name} among its devices")
 
     rollout_options = RolloutOptions(
         prepared.change,
         signer,
         prepared.files,
-        combine(prepared.header, _header(options)),
+        combine(prepared.header, header_options(options)),
         prepared.version,
-        stages,
-        max_failures,
-        undo=options["undo"],
-        dry_run=options["dry_run"],
-        timeout=options["timeout"],
+        **staging,
     )
     send(mqtt, names, groups, rollout_options, view, check_address)
-
-
-def _header(options: dict[str, Any]) -> dict[str, Any]:
-    def given(*names: str) -> dict[str, Any]:
-        return {name: options[name] for name in names if options[name] is not None}
-
-    conditions = given("min_agreement", "max_slowdown")
-    return given("spread") | ({"conditions": conditions} if conditions else {})

@@ -48,6 +48,8 @@ class Lines:
         self._quarter = 0
 
     def changed(self, delivery: Delivery) -> None:
+        if delivery.is_active and not (delivery.member or delivery.push):
+            return
         record = delivery.record()
         quarter = int(min(max(record["progress"] or 0, 0), 1) * 4)
         mark = (record["state"], record["code"], record["reason"], quarter)
@@ -75,9 +77,9 @@ class Lines:
     def close(self) -> None:
         pass
 
-    def finish(self, records: list[Record], outcome: str) -> None:
+    def finish(self, records: list[Record], outcome: str, rollout: str | None = None) -> None:
         counts = Counter(record["state"] for record in records)
-        click.echo(f"{outcome.replace('_', ' ')}: {tally(counts)}")
+        click.echo(f"{outcome.replace('_', ' ')}: {tally(counts) or 'no devices'}")
 
 
 class JsonLines(Lines):
@@ -93,9 +95,9 @@ class JsonLines(Lines):
     def note(self, text: str) -> None:
         self._emit("note", text=text)
 
-    def finish(self, records: list[Record], outcome: str) -> None:
+    def finish(self, records: list[Record], outcome: str, rollout: str | None = None) -> None:
         counts = Counter(record["state"] for record in records)
-        self._emit("summary", outcome=outcome, counts=counts, devices=records)
+        self._emit("summary", outcome=outcome, rollout=rollout, counts=counts, devices=records)
 
 
 def _colour(state: str) -> str:
@@ -139,10 +141,10 @@ class LiveTable(Lines):
     def close(self) -> None:
         self._live.stop()
 
-    def finish(self, records: list[Record], outcome: str) -> None:
+    def finish(self, records: list[Record], outcome: str, rollout: str | None = None) -> None:
         failures = sum(record["state"] in _BAD for record in records)
         self._console.print(self._table(records, max(self._room(), failures), wrap=True))
-        super().finish(records, outcome)
+        super().finish(records, outcome, rollout)
 
     def _room(self) -> int:
         return max(self._console.height - 6, 3)

@@ -1,10 +1,12 @@
-"""What `push` and `rollback` share: their options, and running the rollout."""
+"""What `push`, `apply` and `rollback` share: their options, and running the rollout."""
 
 import asyncio
+import signal
 import sys
-from collections.abc import Callable, Collection, Iterable
+import threading
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -12,18 +14,34 @@ from agent.cli.options import FILE, F, Number, broker_options
 from agent.cli.passwords import ask_password
 from agent.cli.rollout_view import Lines
 from agent.config.mqtt import MqttSettings
-from agent.fleet.broker import open_broker
+from agent.config.overlay import MAX_SPREAD_SECONDS
+from agent.fleet.broker import Broker, open_broker
 from agent.fleet.devices import Device, select
 from agent.fleet.keys import read_secret_key
 from agent.fleet.rollout import DONE, FAILED, PENDING, Rollout, RolloutOptions
 from agent.fleet.signer import Signer
+from agent.fleet.stages import parse_amount, parse_stages
 from agent.support.errors import InputError
 from agent.updates.signature import read_public_key
 
 _OUTCOMES = {DONE: "done", FAILED: "failed", PENDING: "pending"}
 
+Choose = Callable[[Broker], Awaitable[tuple[list[Device], RolloutOptions]]]
+
 
 def sending_options(function: F) -> F:
+    for option in (
+        signing_options,
+        click.option(
+            "--group", "groups", multiple=True, metavar="NAME", help="Every device in this group."
+        ),
+        click.argument("devices", nargs=-1, metavar="[DEVICE]..."),
+    ):
+        function = option(function)
+    return function
+
+
+def signing_options(function: F) -> F:
     for option in (
         broker_options,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."),
@@ -49,13 +67,77 @@ def sending_options(function: F) -> F:
             metavar="FILE",
             help="The secret key. Without it, the push is unsigned.",
         ),
-        click.option(
-            "--group", "groups", multiple=True, metavar="NAME", help="Every device in this group."
-        ),
-        click.argument("devices", nargs=-1, metavar="[DEVICE]..."),
     ):
         function = option(function)
     return function
+
+
+def stage_options(function: F) -> F:
+    """For `read_stage_options`, `header_options` and `picture_reader`."""
+    for option in (
+        click.option(
+            "--spread",
+            type=Number(0, MAX_SPREAD_SECONDS),
+            metavar="SECONDS",
+            help="Devices start their downloads at random within this time.  "
+            "[default: by stage size]",
+        ),
+        click.option(
+            "--max-slowdown",
+            type=Number(min=0, min_open=True),
+            metavar="RATIO",
+            help="The new model's time over the old one's: 1.5 allows half as long again.",
+        ),
+        click.option(
+            "--min-agreement",
+            type=Number(0, 1),
+            metavar="SHARE",
+            help="The least share of frames on which the old and new model must agree.",
+        ),
+        click.option(
+            "--undo", is_flag=True, help="After a halt, roll back the devices that changed."
+        ),
+        click.option(
+            "--max-failures",
+            default="0",
+            metavar="N",
+            help="Halt past this many, or this share (2%).",
+        ),
+        click.option(
+            "--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%."
+        ),
+        click.option(
+            "--no-check", is_flag=True, help="Do not try the model on this machine first."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def read_stage_options(options: dict[str, Any]) -> dict[str, Any]:
+    """As keywords for RolloutOptions."""
+    return {
+        "stages": parse_stages(options["stages"]),
+        "max_failures": parse_amount(options["max_failures"], "--max-failures"),
+        **{name: options[name] for name in ("undo", "dry_run", "timeout")},
+    }
+
+
+def header_options(options: dict[str, Any]) -> dict[str, Any]:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names if options[name] is not None}
+
+    conditions = given("min_agreement", "max_slowdown")
+    return given("spread") | ({"conditions": conditions} if conditions else {})
+
+
+def picture_reader(options: dict[str, Any]) -> Callable[[Path], Any] | None:
+    def read(path: Path) -> Any:
+        from agent.video.sources.pictures import read_picture
+
+        return read_picture(path)
+
+    return None if options["no_check"] else read
 
 
 def make_signer(key: Path | None, trust: Iterable[Path]) -> Signer:
@@ -73,31 +155,59 @@ def send(
     view: Lines,
     check: Callable[[Device], None] = lambda _: None,
 ) -> NoReturn:
+    async def choose(broker: Broker) -> tuple[list[Device], RolloutOptions]:
+        devices = await select(broker, names, groups)
+        for device in devices:
+            check(device)
+        return devices, rollout_options
+
+    sys.exit(roll_out(mqtt, choose, view)[0])
+
+
+def run_until_signal(work: Coroutine[Any, Any, None]) -> bool:
+    """Returns whether SIGINT or SIGTERM cut it short.
+
+    A script's background job inherits SIGINT as ignored, and Python then sets no handler.
+    """
+
+    async def run() -> bool:
+        task = asyncio.create_task(work)
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+        return task.cancelled()
+
+    return asyncio.run(run())
+
+
+def roll_out(mqtt: MqttSettings, choose: Choose, view: Lines) -> tuple[int, Rollout]:
+    """Run a rollout and report on it. Returns the exit status too."""
     rollout: Rollout | None = None
 
     async def run() -> None:
         nonlocal rollout
         async with open_broker(mqtt) as broker:
-            devices = await select(broker, names, groups)
-            for device in devices:
-                check(device)
-            rollout = Rollout(broker, devices, rollout_options, view)
+            devices, options = await choose(broker)
+            rollout = Rollout(broker, devices, options, view)
             await rollout.run()
 
-    interrupted = False
     try:
-        asyncio.run(run())
-    except KeyboardInterrupt:
-        if rollout is None:
-            raise
-        interrupted = True
+        interrupted = run_until_signal(run())
     finally:
         view.close()
-    assert rollout
+    if rollout is None:
+        raise click.Abort
     status = rollout.exit_status
     if interrupted:
         view.note("interrupted: what was sent stays on the broker")
         status = status or PENDING
-    outcome = "dry_run" if rollout_options.dry_run else _OUTCOMES[status]
-    view.finish([delivery.record() for delivery in rollout.deliveries], outcome)
-    sys.exit(status)
+    report(rollout, status, view)
+    return status, rollout
+
+
+def report(rollout: Rollout, status: int, view: Lines) -> None:
+    outcome = "dry_run" if rollout.dry_run else _OUTCOMES[status]
+    view.finish([delivery.record() for delivery in rollout.deliveries], outcome, rollout.id)

@@ -26,6 +26,8 @@ SAFE_SUBSCRIPTIONS = 48
 #: A job that needs more than this is worth a trial of whether the broker grants as many.
 MANY_SUBSCRIPTIONS = 1000
 TRIAL_SECONDS = 5.0
+#: However many the broker grants, since each costs memory.
+LARGEST_WINDOW = 5000
 
 Handler = Callable[[Message], None]
 Grants = dict[str, asyncio.Future[bool]]
@@ -89,17 +91,22 @@ class Broker:
         # At QoS 1 Mosquitto drops, unannounced, all past the first 1,020 retained messages.
         return self.link.subscribe(topic, heard, qos=0)
 
-    async def can_follow(self, count: int) -> bool:
+    def can_follow(self, count: int) -> bool:
         """Whether as many lasting subscriptions leave room enough for `read`."""
-        await self._widen_for(count)
-        return count <= self._allowed / 2
+        return count <= SAFE_SUBSCRIPTIONS / 2
 
     async def follow(self, handlers: Mapping[str, Handler]) -> bool:
         """Subscribe for good, and hear what is retained. One refusal ends all such: False."""
         self._followed.update(handlers)
+        interruptions, asked = self.interruptions, time.monotonic()
         grants = await self._listen_to_all(handlers)
-        await self.settle()
-        if not _refused(grants):
+        # Some brokers refuse by hanging up, and would do so again at each connect.
+        while interruptions == self.interruptions and not all(g.done() for g in grants.values()):
+            await asyncio.wait(grants.values(), timeout=0.5)
+            if time.monotonic() > max(asked, self._last_heard) + PATIENCE_SECONDS:
+                break
+        if all(granted.done() and granted.result() for granted in grants.values()):
+            await self.settle()
             return True
         while self._followed:
             self.link.unsubscribe(self._followed.pop())
@@ -165,7 +172,9 @@ class Broker:
 
         unread = list(filters)
         while unread:
-            room = int(min(max(self._allowed - len(self._followed), 1), len(unread)))
+            room = int(
+                min(max(self._allowed - len(self._followed), 1), len(unread), LARGEST_WINDOW)
+            )
             window, interruptions = unread[:room], self.interruptions
             before = len(found)
             refused = await self._visit(

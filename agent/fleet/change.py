@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from msgspec import UNSET
+
 from agent.config.merging import replaces_whole
+from agent.fleet import history
 from agent.fleet.devices import Device
-from agent.fleet.signer import Content, Signer
+from agent.fleet.signer import Content, PushMessage, Signer, waiting_push
 from agent.support.errors import Failure
 from agent.support.redact import redact
 
@@ -22,6 +25,14 @@ class PlannedOverlay:
     #: The content in force; None when it cannot be verified, and so must never be signed.
     active: Content | None
     notes: tuple[str, ...] = ()
+    #: An unfinished push that `content` is built on, in place of `active`.
+    built_on: PushMessage | None = None
+    #: Whether that push's model travels on, and so must keep its conditions.
+    keeps_conditions: bool = False
+
+
+class NotYet(Failure):
+    """What the device should have cannot be told until it connects."""
 
 
 class Goal(Protocol):
@@ -33,10 +44,17 @@ class Goal(Protocol):
 
 
 def combine(below: Any, above: Any, key: tuple[str, ...] = ()) -> Any:
-    """Like a device's merge, but nulls stay: they are for the device to act on."""
+    """Like a device's merge, but nulls stay: they are for the device to act on.
+
+    The same file named again is no new model, and keeps its settings.
+    """
     if not isinstance(above, Mapping):
         return above
-    combined = dict(below) if isinstance(below, Mapping) and not replaces_whole(key, above) else {}
+    combined = dict(below) if isinstance(below, Mapping) else {}
+    if replaces_whole(key, above):
+        combined.pop("url", None)
+        if history.file_hash(below) != history.file_hash(above):
+            combined = {}
     for name, value in above.items():
         combined[str(name)] = combine(combined.get(str(name)), value, (*key, str(name)))
     return combined
@@ -85,6 +103,8 @@ class Change:
     unset: tuple[str, ...] = ()
     #: Start from an empty overlay.
     replace: bool = False
+    #: Start from the overlay in force, even where a later push is unfinished.
+    cancel: bool = False
 
     def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
         active: Content | None = None
@@ -93,8 +113,12 @@ class Change:
         except Failure:
             if not self.replace:
                 raise
-        content, notes = self._apply(device, active or {})
-        return PlannedOverlay(content, active, notes)
+        waiting = None if self.replace or self.cancel else signer.waiting(device)
+        content, notes = self._apply(device, waiting.overlay.content if waiting else active or {})
+        entries = [self.entry, *(self.patch.get("models") or {}).values()]
+        return PlannedOverlay(
+            content, active, notes, waiting, not any(map(history.file_hash, entries))
+        )
 
     def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         try:
@@ -131,13 +155,18 @@ def _model_name(device: Device, base: Content) -> str:
 
 def _dropped(device: Device, name: str, old: Content | None, new: Content) -> list[str]:
     old = old or {}
+    if history.file_hash(old) == history.file_hash(new):
+        return []
     notes = []
     if lost := [key for key in old if key not in new and key not in _PARTS_OF_A_FILE]:
         notes.append(f"the new model drops {', '.join(f'models.{name}.{key}' for key in lost)}")
     if old.get("edgetpu") and not new.get("edgetpu"):
         notes.append(f"the new model drops the Edge TPU twin of models.{name}, and has none")
-    if not old.get("sha256") and device.report and name in device.report.models:
-        notes.append(f"the new model drops any settings under models.{name} in the device's file")
+    own = ((device.status and device.status.own_models) or {}).get(name, [])
+    hidden = [key for key in own if key not in (*old, *new, "path", "catalog", *_PARTS_OF_A_FILE)]
+    if hidden and not old.get("sha256"):
+        keys = ", ".join(f"models.{name}.{key}" for key in hidden)
+        notes.append(f"the new model drops {keys} of the device's own file")
     return notes
 
 
@@ -151,7 +180,69 @@ class Rollback:
             active = signer.active(device)
         except Failure:
             active = None
-        return PlannedOverlay(signer.previous(device), active)
+        content = signer.previous(device)
+        return PlannedOverlay(content, active, _losses(active, content))
 
     def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         return None
+
+
+@dataclass(frozen=True)
+class UndoRollout:
+    """Takes back what one rollout changed, and keeps what others have changed since."""
+
+    rollout: str
+
+    def reached(self, device: Device) -> bool:
+        waiting = waiting_push(device)
+        payloads = (waiting.payload if waiting else b"", device.active, device.previous)
+        return any(map(self._entries, payloads))
+
+    def _entries(self, payload: bytes) -> list[history.Entry]:
+        return [entry for entry in history.read(payload) if entry.rollout == self.rollout]
+
+    def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
+        active, waiting = signer.active(device), signer.waiting(device)
+        now, latest = (
+            (waiting.overlay.content, waiting.payload) if waiting else (active, device.active)
+        )
+        entries = self._entries(latest)
+        if not entries:
+            # The first release's tool does not hand the history on. This verifies what does.
+            signer.previous(device)
+            entries = self._entries(device.previous)
+        if not entries:
+            raise Failure("another key signed the push that waits for it; give that with --trust")
+        content, notes = now, []
+        for entry in entries:
+            if (edits := entry.edits) is None:
+                if history.read(latest)[:1] != [entry]:
+                    raise Failure("a later push has followed, and what it had before is not kept")
+                before = active if waiting else signer.previous(device)
+                edits = history.entry_for(self.rollout, before, now).edits
+            content, kept = history.undo(content, edits or ())
+            notes += [f"{key} stays, as a later push has changed it" for key in kept]
+        return PlannedOverlay(content, active, (*_losses(now, content), *notes), waiting, True)
+
+    def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
+        return None
+
+
+def _losses(old: Content | None, new: Content) -> tuple[str, ...]:
+    if old is None:
+        return ("loses an overlay that cannot be verified",)
+
+    def show(value: Any) -> str:
+        sha256 = history.file_hash(value)
+        if not sha256:
+            return redact(json.dumps(value, ensure_ascii=False))
+        settings = ", ".join(key for key in value if key not in _PARTS_OF_A_FILE)
+        return f"the file {sha256[:8]}" + f" with its {settings}" * bool(settings)
+
+    def describe(key: str, was: Any, now: Any) -> str:
+        if was is UNSET:
+            return f"gets back {key} ({show(now)})"
+        return f"loses {key} ({show(was)})" + ("" if now is UNSET else f", and gets {show(now)}")
+
+    changes = history.changed_keys(old, new, whole_files=True)
+    return tuple(describe(".".join(key), was, now) for key, was, now in changes)

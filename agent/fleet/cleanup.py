@@ -20,6 +20,7 @@ from agent.fleet.devices import (
     survey,
 )
 from agent.fleet.signer import id_of, in_step
+from agent.fleet.silence import find_silent
 from agent.messages.topics import chunk_topic, discovery_topic
 from agent.support.errors import Failure, InputError
 from agent.updates.envelope import open_envelope
@@ -107,6 +108,7 @@ async def forget(broker: Broker, names: Collection[str], discovery_prefix: str) 
     devices = [Device(name) for name in names]
     await look_up(broker, devices, STATUS)
     await look_up(broker, devices, STATE)
+    await find_silent(broker, devices)
     filters = []
     for device in devices:
         if device.online:

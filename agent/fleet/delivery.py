@@ -82,9 +82,15 @@ class Delivery:
     undoing: bool = False
     planned: PushMessage | None = None
     comparison: dict[str, Comparison] | None = None
+    #: The unfinished push whose place this one takes.
+    replaced: bytes = b""
+    #: The hashes of the models that it is to run.
+    models: frozenset[str] = frozenset()
+    #: Whether it counts towards stages and failures, and is called back at a halt.
+    member: bool = True
 
     def observe(self) -> None:
-        self.reachable |= bool(self.device.online)
+        self.reachable = bool(self.reachable or self.device.online) and not self.device.silent
         for sent in (self.push, self.revert):
             if sent:
                 sent.observe(self.device)
@@ -131,6 +137,7 @@ class Delivery:
         reason = (standing.reason if standing else None) or self.remark
         if not reason and not self.device.online and (self.open or self.planned):
             reason = "offline" if self.device.online is False else "unknown to the broker"
+            reason = "silent" if self.device.silent else reason
         return {
             "device": self.device.name,
             "stage": self.stage,

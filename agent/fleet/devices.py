@@ -1,7 +1,9 @@
 """What the broker says about devices. All of it is untrusted, and anything may be missing."""
 
 import functools
+import math
 import re
+import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -42,6 +44,7 @@ class Report(Struct):
 
     group: str | None = None
     time: str | None = None
+    interval: float = 10.0
     health: str | None = None
     problems: list[str] = msgspec.field(default_factory=list)
     versions: dict[str, str] = msgspec.field(default_factory=dict)
@@ -67,6 +70,12 @@ def _decode(payload: bytes, kind: type[T]) -> T | None:
         return None
 
 
+@functools.lru_cache(16)
+def _shared(names: tuple[str, ...]) -> list[str]:
+    """One copy for all the devices of a release."""
+    return list(names)
+
+
 @dataclass(slots=True)
 class Device:
     name: str
@@ -80,14 +89,29 @@ class Device:
     previous: bytes = b""
     #: What `config/set` held before `desired`.
     displaced: bytes = b""
+    #: The broker calls it online, but it has stopped speaking. It then counts as offline.
+    silent: bool = False
+    spoke_at: float = -math.inf
+
+    def spoke(self) -> None:
+        self.spoke_at = time.monotonic()
+        if self.silent:
+            self.online, self.silent = True, False
 
     def hear(self, kind: str, payload: bytes) -> None:
         if kind == STATUS:
-            self.online = payload == ONLINE if payload else None
+            self.silent &= payload == ONLINE
+            self.online = payload == ONLINE and not self.silent if payload else None
         elif kind == STATE:
-            self.report = _decode(payload, Report)
+            old, self.report = self.report, _decode(payload, Report)
+            if old and self.report and old.time != self.report.time:
+                self.spoke()
         elif kind == CONFIG_STATUS:
-            self.status = _decode(payload, ConfigStatus)
+            before, self.status = self.status, _decode(payload, ConfigStatus)
+            if self.status:
+                self.status.supports = _shared(tuple(self.status.supports))
+            if before and self.status and before != self.status:
+                self.spoke()
         elif kind == CONFIG_ACTIVE:
             self.active = payload
         elif kind == CONFIG_PREVIOUS:
@@ -177,8 +201,8 @@ def in_group(device: Device, group: str) -> bool:
 class Watch:
     """Keeps devices up to date with the broker.
 
-    It is `live` where the broker has subscriptions enough for all their topics. Otherwise it knows
-    only what was last read, and a topic that has been cleared keeps its last value.
+    It is `live` on a few exact subscriptions, or on one wildcard for each kind of topic. Where the
+    broker refuses those it knows only what was last read, and a cleared topic keeps its last value.
     """
 
     def __init__(self, broker: Broker, on_change: Callable[[Device], None]) -> None:
@@ -186,11 +210,24 @@ class Watch:
         self._broker = broker
         self._on_change = on_change
         self._kinds: tuple[str, ...] = ()
+        self._devices: dict[str, Device] = {}
+        self._by_wildcard = False
+        self._unheard: dict[str, set[str]] = {}
 
     async def start(self, devices: Collection[Device], *kinds: str) -> None:
-        self._kinds = kinds
-        self.live = await self._broker.can_follow(len(devices) * len(kinds))
-        await self.follow(devices, *kinds)
+        self._kinds, self._devices = kinds, {device.name: device for device in devices}
+        self._unheard = {kind: set(self._devices) for kind in kinds}
+        self._by_wildcard = not self._broker.can_follow(len(devices) * len(kinds))
+        self.live = True
+        if not self._by_wildcard:
+            await self.follow(devices, *kinds)
+            return
+        for kind in kinds:
+            wildcard = self._broker.topics("+").below(kind)
+            self.live = self.live and await self._broker.follow({wildcard: self._heard})
+        # A wildcard may be given only some of the retained messages, or none.
+        for kind, names in self._unheard.items():
+            await self.follow([self._devices[n] for n in names] if self.live else devices, kind)
 
     async def follow(self, devices: Iterable[Device], *kinds: str) -> None:
         """Returns with their retained messages read. Call it again to make up for lost ones."""
@@ -199,10 +236,11 @@ class Watch:
             for device in devices
             for kind in kinds
         }
-        if self.live:
-            self.live = await self._broker.follow(
-                {topic: functools.partial(self._heard, *whose) for topic, whose in topics.items()}
-            )
+        if self.live and self._by_wildcard:
+            # The wildcards hear what is sent in answer, in its order among the news.
+            await self._broker.read(topics, lambda _: b"")
+        elif self.live:
+            self.live = await self._broker.follow(dict.fromkeys(topics, self._heard))
         if not self.live:
             found = await self._broker.read(topics, _bounded)
             heard = [(*whose, found[topic]) for topic, whose in topics.items() if topic in found]
@@ -217,6 +255,11 @@ class Watch:
         if not self.live:
             await self.follow(devices, *(kinds or self._kinds))
 
-    def _heard(self, device: Device, kind: str, message: Message) -> None:
-        device.hear(kind, _bounded(message.payload))
-        self._on_change(device)
+    def _heard(self, message: Message) -> None:
+        name, _, kind = message.topic.removeprefix(f"{self._broker.prefix}/").partition("/")
+        if device := self._devices.get(name):
+            self._unheard[kind].discard(name)
+            if not message.retained and kind != CONFIG_SET:
+                device.spoke()
+            device.hear(kind, _bounded(message.payload))
+            self._on_change(device)

@@ -17,6 +17,7 @@ from agent.fleet.devices import (
     survey,
 )
 from agent.fleet.signer import id_of, waiting_push
+from agent.fleet.silence import find_silent
 from agent.messages.updates import PushState
 
 _KINDS = (STATUS, STATE, CONFIG_STATUS, CONFIG_SET)
@@ -26,19 +27,25 @@ _PRESENCE = {True: "online", False: "offline", None: "unknown"}
 async def list_devices(broker: Broker, names: Collection[str] = ()) -> list[Device]:
     """All devices, or the named ones, which needs no wildcard."""
     if not names:
-        return await survey(broker, _KINDS)
-    devices = [Device(name) for name in names]
-    for kind in _KINDS:
-        await look_up(broker, devices, kind)
+        devices = await survey(broker, _KINDS)
+    else:
+        devices = [Device(name) for name in names]
+        for kind in _KINDS:
+            await look_up(broker, devices, kind)
+    await find_silent(broker, devices)
     return devices
+
+
+def presence(device: Device) -> str:
+    return "silent" if device.silent else _PRESENCE[device.online]
 
 
 def row(device: Device) -> dict[str, Any]:
     report = device.report or Report()
     return {
         "device": device.name,
-        "status": _PRESENCE[device.online],
-        "health": report.health,
+        "status": presence(device),
+        "health": None if device.silent else report.health,
         "problems": report.problems,
         "group": report.group,
         "config_version": device.version,

@@ -31,6 +31,9 @@ class PushRequest:
     unset: tuple[str, ...] = ()
     document: Path | None = None
     replace: bool = False
+    #: Laid over `document`, in order.
+    more_documents: tuple[Path, ...] = ()
+    cancel: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,10 @@ def prepare(
     assigned = parse_assignments(request.assignments)
     _check_keys("--set", tuple(assigned))
     _check_keys("--unset", request.unset)
-    document = combine(_read(request.document) if request.document else {}, assigned)
+    document: Content = {}
+    for path in filter(None, (request.document, *request.more_documents)):
+        document = _lay_over(document, _read(path))
+    document = combine(document, assigned)
     document = {key: value for key, value in document.items() if value is not None}
     entry = _place_entry(request, document)
     anchor_paths(document, Path.cwd())
@@ -74,7 +80,13 @@ def prepare(
                 note(line)
     patch = {key: document.pop(key) for key in SECTIONS if key in document}
     return Prepared(
-        Change(patch, entry, tuple(key.strip() for key in request.unset), request.replace),
+        Change(
+            patch,
+            entry,
+            tuple(key.strip() for key in request.unset),
+            request.replace,
+            request.cancel,
+        ),
         push_files.for_broker,
         {
             key: document[key]
@@ -105,6 +117,22 @@ def _read(path: Path) -> Content:
         raise InputError(f"{path}: expected a bare document, found one that is already signed")
     anchor_paths(document, path.absolute().parent)
     return document
+
+
+def _lay_over(below: Content, above: Content) -> Content:
+    """As if they were pushed in turn: another model replaces its whole entry."""
+    old, new = below.get("models"), above.get("models")
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old.keys() & new.keys():
+            if _origin(new[name]) not in (None, _origin(old[name])):
+                del old[name]
+    # A section left empty sets nothing.
+    combined: Content = combine(below, {key: above[key] for key in above if above[key] is not None})
+    return combined
+
+
+def _origin(entry: object) -> object:
+    return next(filter(None, map(entry.get, _ORIGINS)), None) if isinstance(entry, dict) else None
 
 
 def _place_entry(request: PushRequest, document: Content) -> Content:

@@ -5,17 +5,21 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from agent.config.overlay import Conditions
 from agent.config.typed import to_typed
+from agent.fleet import history, membership
 from agent.fleet.broker import Broker
-from agent.fleet.change import Goal, differences
+from agent.fleet.change import Goal, NotYet, PlannedOverlay, differences
 from agent.fleet.delivery import Delivery, SentPush, Step
 from agent.fleet.devices import Device
+from agent.fleet.fit import misfit
 from agent.fleet.sender import PushSender, RolloutView
-from agent.fleet.signer import Content, Signer, waiting_push
+from agent.fleet.signer import Content, PushMessage, Signer, failed_push, waiting_push
 from agent.fleet.stages import ALL, NONE, Amount, stage_totals
 from agent.messages.updates import PushState
-from agent.support.errors import EdgesightError, InputError
+from agent.support.errors import EdgesightError, Failure, InputError
 
 DEFAULT_TIMEOUT_SECONDS = 900.0
 #: The default spread lets a stage draw this much from the broker each second.
@@ -43,6 +47,11 @@ class RolloutOptions:
     #: Seconds for each stage. Offline devices are waited for only when it is given.
     timeout: float | None = None
     reads_previous: bool = False
+    #: The goal is a fleet's whole state. Devices that have theirs, or cannot take it, then count
+    #: towards no stage, and a failed push stays on the broker as the record of its failure.
+    whole_fleet: bool = False
+    #: Nobody is there to decide: no failed push is tried again, and no offline device awaited.
+    unattended: bool = False
 
 
 class Rollout:
@@ -55,11 +64,17 @@ class Rollout:
     ) -> None:
         self.deliveries = [Delivery(device) for device in devices]
         self.halted = False
+        #: Stays None when there is nothing to send or follow, and in a dry run.
+        self.id: str | None = None
+        self.dry_run = options.dry_run
         self._options = options
         self._view = view
-        self._sender = PushSender(broker, self.deliveries, options.files, view)
-        self._totals = stage_totals(options.stages, len(self.deliveries))
-        self._tolerated = math.floor(options.max_failures.of(len(self.deliveries)))
+        self._sender = PushSender(
+            broker, self.deliveries, options.files, view, leaves_failed=options.whole_fleet
+        )
+        self._members = self.deliveries
+        self._totals = [0]
+        self._tolerated = 0
         self._timeout = DEFAULT_TIMEOUT_SECONDS if options.timeout is None else options.timeout
         self._conditions = to_typed(options.header.get("conditions", {}), Conditions, "conditions")
 
@@ -67,7 +82,8 @@ class Rollout:
     def exit_status(self) -> int:
         if self.halted or self._sender.failed:
             return FAILED
-        return PENDING if any(delivery.open for delivery in self.deliveries) else DONE
+        unfinished = any(d.open or d.verdict == Step.NOT_SENT for d in self.deliveries)
+        return PENDING if unfinished else DONE
 
     def counts(self) -> dict[str, int]:
         return Counter(str(delivery.state) for delivery in self.deliveries)
@@ -78,13 +94,18 @@ class Rollout:
         if self._options.dry_run:
             self._rehearse()
             return
+        if self._options.whole_fleet:
+            await self._clear_old_failures()
         if not self._too_many_failures() and await self._run_stages():
             await self._reach_the_offline()
         if self._too_many_failures():
             await self._halt()
 
+    def _failures(self) -> int:
+        return sum(delivery.member for delivery in self._sender.failed)
+
     def _too_many_failures(self) -> bool:
-        return len(self._sender.failed) > self._tolerated
+        return self._failures() > self._tolerated
 
     def _review(self) -> None:
         """Find what an earlier run did, and every mistake that shows before anything is sent."""
@@ -92,51 +113,115 @@ class Rollout:
         for delivery in self.deliveries:
             for note in self._prepare(delivery, self._options.header):
                 noted.setdefault(note, []).append(delivery.device.name)
+            delivery.observe()
+        self._choose_members()
+        for delivery in self.deliveries:
             delivery.planned = None
             self._sender.update(delivery)
         for note, names in noted.items():
             more = len(names) - MAX_NAMES_IN_A_NOTE
             who = ", ".join(names[:MAX_NAMES_IN_A_NOTE]) + f" and {more} more" * (more > 0)
             self._view.note(f"{who}: {note}")
+        if self.id:
+            self._view.note(f"rollout {self.id}")
+
+    def _choose_members(self) -> None:
+        options = self._options
+        rollout, reached = membership.identify(self.deliveries)
+        if rollout and not options.dry_run:
+            self.id = str(options.header.get("rollout") or rollout)
+        if options.whole_fleet:
+            earlier = {*reached, *membership.standing_failures(self.deliveries)}
+            for d in self.deliveries:
+                d.member = bool(d in earlier or d.planned or (d.open and d.reachable))
+            self._members = [delivery for delivery in self.deliveries if delivery.member]
+        self._totals = stage_totals(options.stages, len(self._members))
+        self._tolerated = math.floor(options.max_failures.of(len(self._members)))
+
+    async def _clear_old_failures(self) -> None:
+        """Of content that is no longer wanted, which a device might yet take after a reset."""
+        right = (d for d in self.deliveries if d.verdict == PushState.ACTIVE)
+        await self._sender.set_desired({d: d.device.active for d in right if failed_push(d.device)})
 
     def _prepare(self, delivery: Delivery, header: Content) -> list[str]:
         """Write the device's message, unless it has the content or is getting it. Returns notes."""
         options, device = self._options, delivery.device
-        signer = options.signer
         try:
-            plan = options.goal.plan(device, signer)
-            waiting = waiting_push(device)
+            plan = options.goal.plan(device, options.signer)
             delivery.before = plan.active
-            if (
-                waiting
-                and waiting.overlay.content == plan.content
-                and waiting.overlay.header.conditions == self._conditions
-                and waiting.overlay.header.includes(device.name)
-                and options.version in (None, waiting.version)
-                and signer.signed(waiting.payload)
-            ):
-                delivery.push = SentPush(waiting)
+            hashes = map(history.file_hash, plan.content.get("models", {}).values())
+            delivery.models = frozenset(filter(None, hashes))
+            conditions = self._conditions
+            if plan.built_on and plan.keeps_conditions and conditions == Conditions():
+                conditions = plan.built_on.overlay.header.conditions
+                if conditions != Conditions():
+                    header = {**header, "conditions": msgspec.to_builtins(conditions)}
+            waiting = waiting_push(device)
+            earlier = waiting or (failed_push(device) if options.unattended else None)
+            if earlier and self._is_same(earlier, device, plan.content, conditions):
+                delivery.push = SentPush(earlier)
                 return []
-            if (
-                plan.content == plan.active
-                and not (waiting or device.busy)
-                and options.version in (None, device.version)
-                and (signer.signed(device.active) if device.active else device.status is not None)
-            ):
-                delivery.verdict, delivery.remark = PushState.ACTIVE, "it has this already"
-                undoable = options.undo and device.active
-                origin = options.goal.origin(device, signer, plan.content) if undoable else None
-                delivery.before = None if origin == plan.content else origin
+            if not waiting and self._has_already(delivery, plan):
                 return list(plan.notes)
-            version = options.version or signer.next_version(device)
-            delivery.planned = signer.write(device, version, plan.content, header)
+            return self._write(delivery, plan, header, waiting)
         except EdgesightError as error:
             if isinstance(error, InputError) and len(self.deliveries) == 1:
                 raise
-            delivery.verdict, delivery.remark = Step.FAILED, str(error)
+            delivery.verdict = Step.NOT_SENT if isinstance(error, NotYet) else Step.FAILED
+            delivery.remark = str(error)
             return []
-        replaced = ["this replaces a push that the device has not finished"] if waiting else []
-        return [*plan.notes, *replaced]
+
+    def _is_same(
+        self, message: PushMessage, device: Device, content: Content, conditions: Conditions
+    ) -> bool:
+        header = message.overlay.header
+        return (
+            message.overlay.content == content
+            and (header.conditions == conditions or self._options.unattended)
+            and header.includes(device.name)
+            and self._options.version in (None, message.version)
+            and self._options.signer.signed(message.payload)
+        )
+
+    def _has_already(self, delivery: Delivery, plan: PlannedOverlay) -> bool:
+        options, device, signer = self._options, delivery.device, self._options.signer
+        if (
+            plan.content != plan.active
+            or device.busy
+            or options.version not in (None, device.version)
+            or not (signer.signed(device.active) if device.active else device.status is not None)
+        ):
+            return False
+        delivery.verdict, delivery.remark = PushState.ACTIVE, "it has this already"
+        undoable = options.undo and device.active
+        origin = options.goal.origin(device, signer, plan.content) if undoable else None
+        delivery.before = None if origin == plan.content else origin
+        return True
+
+    def _write(
+        self, delivery: Delivery, plan: PlannedOverlay, header: Content, waiting: PushMessage | None
+    ) -> list[str]:
+        options, device, notes = self._options, delivery.device, list(plan.notes)
+        if reason := misfit(device, plan.content, header):
+            if options.dry_run or options.whole_fleet:
+                raise Failure(reason)
+            notes.append(f"it is likely to reject this: {reason}")
+        source = device.active
+        if plan.built_on:
+            delivery.before, source = plan.built_on.overlay.content, plan.built_on.payload
+            notes.append("this includes an earlier push that the device has not finished")
+        elif waiting:
+            notes.append("this replaces a push that the device has not finished")
+        delivery.replaced = waiting.payload if waiting else b""
+        if self.id:
+            header = {**header, "rollout": self.id}
+            # Only a verified document's history may be signed again.
+            if delivery.before is not None:
+                entry = history.entry_for(self.id, delivery.before, plan.content)
+                header = history.with_history(header, [entry, *history.read(source)])
+        version = options.version or options.signer.next_version(device)
+        delivery.planned = options.signer.write(device, version, plan.content, header)
+        return notes
 
     def _unsent(self, *, reachable: bool) -> list[Delivery]:
         """In the order in which they get the push."""
@@ -153,7 +238,7 @@ class Rollout:
 
     def _begun(self) -> list[Delivery]:
         """Those that count towards a stage. One that failed leaves its place to another."""
-        return [d for d in self.deliveries if d.is_active or (d.open and d.reachable)]
+        return [d for d in self._members if d.is_active or (d.open and d.reachable)]
 
     def _rehearse(self) -> None:
         queue, reached = self._unsent(reachable=True), len(self._begun())
@@ -176,7 +261,7 @@ class Rollout:
         self._sender.update(delivery)
 
     def _is_for_all(self) -> bool:
-        return self._totals[-1] == len(self.deliveries)
+        return self._totals[-1] == len(self._members)
 
     async def _run_stages(self) -> bool:
         """Whether every stage passed."""
@@ -196,7 +281,7 @@ class Rollout:
                 await self._sender.wait(awaited, self._timeout, self._too_many_failures)
                 if self._too_many_failures():
                     return False
-                if any(delivery.open for delivery in awaited):
+                if any(delivery.open and delivery.reachable for delivery in awaited):
                     self._view.note(
                         f"no outcome after {self._timeout:g} s; the push stays on the broker, "
                         "and the same command follows it again"
@@ -206,13 +291,16 @@ class Rollout:
 
     async def _reach_the_offline(self) -> None:
         rest = self._unsent(reachable=False) if self._is_for_all() else []
-        needs_proof = len(self._totals) > 1 or self._sender.failed
-        if rest and needs_proof and not any(delivery.is_active for delivery in self.deliveries):
+        needs_proof = len(self._totals) > 1 or self._failures()
+        unproven = {delivery.models for delivery in rest} - membership.proven_models(
+            self.deliveries
+        )
+        if unproven and needs_proof and not any(delivery.is_active for delivery in self._members):
             self.halted = True
             self._view.note("no online device has proved the push, so offline ones get none")
             return
         await self._send(rest, None)
-        if self._options.timeout is not None:
+        if self._options.timeout is not None and not self._options.unattended:
             await self._sender.wait(self.deliveries, self._timeout, self._too_many_failures)
         elif any(delivery.open for delivery in self.deliveries):
             self._view.note(
@@ -247,17 +335,16 @@ class Rollout:
         self.halted = True
         if len(self.deliveries) > 1:
             self._view.note(
-                f"halted: {len(self._sender.failed)} failed, "
-                f"and --max-failures allows {self._tolerated}"
+                f"halted: {self._failures()} failed, and --max-failures allows {self._tolerated}"
             )
         unseen, reverts = {}, {}
-        for delivery in self.deliveries:
+        for delivery in self._members:
             push, device = delivery.push, delivery.device
             if push and not push.ended and not push.maybe_seen:
                 push.end(Step.WITHDRAWN, None, None)
                 delivery.verdict = Step.WITHDRAWN
                 if device.desired == push.message.payload:
-                    unseen[delivery] = delivery.rightful_envelope()
+                    unseen[delivery] = delivery.replaced or delivery.rightful_envelope()
             elif delivery.open or (self._options.undo and delivery.is_active):
                 delivery.undoing = delivery.is_active
                 if revert := self._revert(delivery):
@@ -280,7 +367,9 @@ class Rollout:
             return None
         try:
             version = signer.next_version(device, above=push.message.version if push else 0)
-            message = signer.write(device, version, delivery.before, {})
+            entries = history.read(push.message.payload if push else device.active)
+            header = history.with_history({}, entries[1:])
+            message = signer.write(device, version, delivery.before, header)
         except EdgesightError as error:
             delivery.remark = f"left as it is: {error}"
             return None

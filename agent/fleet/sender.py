@@ -18,13 +18,16 @@ from agent.fleet.devices import (
     Device,
     Watch,
 )
-from agent.fleet.signer import in_step, read_unverified
+from agent.fleet.signer import in_step, is_final, read_unverified
+from agent.fleet.silence import find_silent
 from agent.messages.updates import Code
 from agent.support.backoff import Backoff
 
 #: How often the answers still awaited are read again, in case one was dropped on the way.
 REFRESH_SECONDS = 5.0
 IN_STEP_SECONDS = 2.0
+#: By then, devices have found a broker that was away.
+RECONNECT_SECONDS = 20.0
 #: Where answers must be asked for: the shortest pause between rounds, and the topics read in a
 #: second, which is half of the subscriptions that AWS IoT Core grants an account in that time.
 POLL_SECONDS = 0.25
@@ -46,7 +49,12 @@ class PushSender:
         deliveries: Collection[Delivery],
         files: Mapping[str, bytes],
         view: RolloutView,
+        *,
+        leaves_failed: bool = False,
     ) -> None:
+        """With `leaves_failed`, a failed push stays on `config/set`, where later runs see it."""
+        self._leaves_failed = leaves_failed
+        self._next_silence_check = 0.0
         self.failed: set[Delivery] = set()
         self._broker = broker
         self._deliveries = {delivery.device.name: delivery for delivery in deliveries}
@@ -55,6 +63,7 @@ class PushSender:
         self._watch = Watch(broker, self._heard)
         self._open: set[Delivery] = set()
         self._awaited: set[Delivery] = set()
+        self._awaits_silent = False
         self._just_ended: list[Delivery] = []
         self._news = asyncio.Event()
         self._uploaded = False
@@ -67,6 +76,13 @@ class PushSender:
         devices = [delivery.device for delivery in self._deliveries.values()]
         await self._watch.start(devices, *kinds, *[CONFIG_PREVIOUS] * with_previous)
         await self._await_in_step(devices)
+        await self._notice_silence(devices)
+
+    async def _notice_silence(self, devices: Collection[Device]) -> None:
+        if time.monotonic() >= self._next_silence_check:
+            for device in await find_silent(self._broker, devices):
+                self._view.note(f"{device.name} has fallen silent, and counts as offline")
+                self._heard(device)
 
     async def let_catch_up(self, devices: Collection[Device]) -> None:
         """Call before acting on what these devices have said."""
@@ -89,6 +105,8 @@ class PushSender:
             self.failed.add(delivery)
         if delivery.open:
             self._open.add(delivery)
+            if delivery.device.silent and not self._awaits_silent:
+                self._awaited.discard(delivery)
         elif delivery in self._open:
             self._open.remove(delivery)
             self._awaited.discard(delivery)
@@ -138,6 +156,7 @@ class PushSender:
     ) -> None:
         """Until these have all ended, `give_up()` holds or the time is up."""
         self._awaited = self._open.intersection(deliveries)
+        self._awaits_silent = not all(delivery.reachable for delivery in self._awaited)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._awaited and not give_up():
@@ -162,6 +181,7 @@ class PushSender:
         awaited = [delivery.device for delivery in self._awaited]
         await self._watch.follow(awaited, CONFIG_STATUS)
         await self._watch.refresh(awaited, STATUS, CONFIG_SET)
+        await self._notice_silence(awaited)
         if time.monotonic() >= self._next_repair and any(map(_lacks_chunks, self._awaited)):
             self._next_repair = time.monotonic() + self._repair_waits.next()
             await self._repair()
@@ -193,6 +213,7 @@ class PushSender:
                 {d: d.sent.message.payload for d in waiting if d.sent and d.open and _lost(d)}
             )
             self._interruptions = interruptions
+            self._next_silence_check = time.monotonic() + RECONNECT_SECONDS
 
     async def _tidy(self) -> None:
         """Leave on `config/set` what the device took, since a reset device starts from there."""
@@ -202,7 +223,9 @@ class PushSender:
             corrections = {}
             for delivery in ended:
                 device, sent = delivery.device, delivery.sent
-                if sent is None or delivery.open:
+                if sent is None or sent.standing is None or delivery.open:
+                    continue
+                if self._leaves_failed and is_final(sent.standing):
                     continue
                 if not sent.active and device.desired == sent.message.payload:
                     corrections[delivery] = delivery.rightful_envelope()

@@ -8,6 +8,7 @@ from typing import Any
 
 from agent.config.overlay import MAX_VERSION, Overlay, parse_overlay, read_overlay
 from agent.fleet.devices import Device
+from agent.messages.updates import Code, PushState, Standing
 from agent.support.errors import EdgesightError, Failure, InputError
 from agent.updates.envelope import open_envelope, push_id, wrap
 from agent.updates.signature import BadSignature, PublicKey, SecretKey, sign, verify
@@ -58,6 +59,20 @@ def waiting_push(device: Device) -> PushMessage | None:
     return None if answer and answer.ended else message
 
 
+def failed_push(device: Device) -> PushMessage | None:
+    """The push on `config/set`, unverified, if sending its content again would fail again."""
+    message = None if device.desired == device.active else read_unverified(device.desired)
+    answer = (
+        device.status.answer(message.id, message.version) if message and device.status else None
+    )
+    return message if answer and is_final(answer) else None
+
+
+def is_final(answer: Standing) -> bool:
+    failed = answer.state in (PushState.REJECTED, PushState.ROLLED_BACK, PushState.REFUSED)
+    return failed and answer.code not in (Code.STALE, Code.RESET)
+
+
 def in_step(device: Device) -> bool:
     """Whether `config/status` and `config/active` agree, as they do but for a moment."""
     return device.status is None or device.status.active_id == id_of(device.active)
@@ -78,6 +93,14 @@ class Signer:
     def previous(self, device: Device) -> Content:
         expected = device.status.previous_id if device.status else id_of(device.previous)
         return self._content(device, "config/previous", device.previous, expected)
+
+    def waiting(self, device: Device) -> PushMessage | None:
+        """The push that the device has yet to finish, if it is safe to sign again."""
+        message = waiting_push(device)
+        try:
+            return message if message and self._verified(device, message.payload) else None
+        except EdgesightError:
+            return None
 
     def _content(self, device: Device, topic: str, payload: bytes, expected: str | None) -> Content:
         try:

@@ -85,8 +85,13 @@ class Site:
     def rollback(self, *arguments):
         return run(*self._signed("rollback", arguments))
 
-    def start_push(self, *arguments):
-        command = [*EDGESIGHT, *map(str, self._signed("push", arguments))]
+    def apply(self, *arguments):
+        return run(*self._signed("apply", arguments))
+
+    def start_push(self, *arguments, verb="push"):
+        # SIGINT is ignored, as it is for any job that a script starts in the background.
+        shell = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+        command = [*shell, *map(str, (*EDGESIGHT, *self._signed(verb, arguments)))]
         self.started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         return self.started[-1]
 

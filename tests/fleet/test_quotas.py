@@ -60,23 +60,35 @@ def test_any_number_of_named_devices_is_read(quotas, count):
     assert all(device.online and device.desired == device.name.encode() for device in devices)
 
 
-@pytest.mark.parametrize(
-    ("quotas", "live"), [(Quotas(delay=0), True), (AWS_IOT, False), (FIFTY, False)]
-)
-def test_a_large_fleet_is_followed_live_where_the_broker_allows(quotas, live, monkeypatch):
-    monkeypatch.setattr(tool, "MANY_SUBSCRIPTIONS", 100)
-    monkeypatch.setattr(tool, "TRIAL_SECONDS", 5 if live else 0.2)
+@pytest.mark.parametrize("quotas", [Quotas(delay=0), AWS_IOT, FIFTY])
+def test_many_devices_are_followed_live_within_any_quota(quotas):
     devices = [Device(f"d{number}") for number in range(101)]
 
     async def follow(opened):
-        watch = Watch(opened, id)
-        await watch.start(devices, STATUS)
-        return watch.live, opened.interruptions
+        await Watch(opened, id).start(devices, CONFIG_SET)
+        assert all(device.desired == b"push" for device in devices)
+        await opened.retain([("edgesight/d7/config/set", b"")])
+        while devices[7].desired:
+            await asyncio.sleep(0.01)
 
     with HostedBroker(quotas) as broker:
-        broker.retained |= {f"edgesight/{device.name}/status": b"online" for device in devices}
-        assert with_tool(broker, follow) == (live, 0)
-    assert all(device.online for device in devices)
+        broker.retained |= {f"edgesight/{device.name}/config/set": b"push" for device in devices}
+        with_tool(broker, follow)
+        assert not broker.breaches
+
+
+@pytest.mark.parametrize("quotas", [Quotas(delay=0), AWS_IOT, FIFTY])
+def test_a_trial_of_many_subscriptions_does_not_disturb_a_read(quotas, monkeypatch):
+    monkeypatch.setattr(tool, "MANY_SUBSCRIPTIONS", 100)
+    monkeypatch.setattr(tool, "TRIAL_SECONDS", 0.2)
+    retained = {f"edgesight/d{number}/status": b"online" for number in range(101)}
+
+    async def read(opened):
+        return await opened.read(retained), opened.interruptions
+
+    with HostedBroker(quotas) as broker:
+        broker.retained |= retained
+        assert with_tool(broker, read) == (retained, 0)
 
 
 def test_forget_needs_no_wildcard_and_few_subscriptions():

@@ -1,0 +1,30 @@
+"""Tells from a device's own reports whether it would reject an overlay."""
+
+from agent.config.support import unsupported
+from agent.fleet.devices import Device
+from agent.fleet.signer import Content
+
+MAX_KEYS_NAMED = 5
+
+
+def misfit(device: Device, content: Content, header: Content) -> str | None:
+    """The reason, or None if it may fit. Nothing is known of a device that never connected."""
+    status, report = device.status, device.report
+    if status and (keys := unsupported({**header, **content}, status.supports)):
+        more = " and more" * (len(keys) > MAX_KEYS_NAMED)
+        return f"its release cannot take {', '.join(keys[:MAX_KEYS_NAMED])}{more}; upgrade it"
+    if not (report and report.time):
+        return None
+    cameras, models = content.get("cameras", {}), content.get("models", {})
+    for name in cameras:
+        if name not in report.cameras:
+            return f"it has no camera {name} (it has {', '.join(report.cameras) or 'none'})"
+    # Of a device that does not list its own models, those that it runs are the nearest thing.
+    own = status.own_models if status and status.own_models is not None else report.models
+    for name, entry in models.items():
+        if entry is not None and not entry.get("sha256") and name not in own:
+            return f"it has no model {name} of its own to take the settings under models.{name}"
+    for name, camera in cameras.items():
+        if (model := camera.get("model")) and str(model) not in (*own, *models):
+            return f"it has no model {model} for cameras.{name}.model"
+    return None
