@@ -64,6 +64,7 @@ class RunningDevice:
             boot=self.boot,
             time=timestamp(time.time()),
             uptime_ms=round((time.monotonic() - self.started) * 1000),
+            interval=self.settings.mqtt.state_interval,
             health="degraded" if problems else "ok",
             problems=problems,
             versions={"edgesight": __version__, "python": platform.python_version()}

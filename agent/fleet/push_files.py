@@ -68,6 +68,7 @@ class PushFiles:
         self.files: dict[str, bytes] = {}
         #: Those of them that devices fetch from the broker, and not from a URL.
         self.for_broker: dict[str, bytes] = {}
+        self.paths: set[Path] = set()
 
     def resolve(self, key: str, entry: Content) -> None:
         """Rewrite a model entry in place, so that it names no path and no catalogue entry."""
@@ -103,6 +104,7 @@ class PushFiles:
             entry.setdefault("edgetpu", {"path": str(bundle.edgetpu)})
 
     def _add(self, file: Content, path: Path) -> None:
+        self.paths.add(path)
         content = read_bounded(path, MAX_MODEL_BYTES)
         sha256 = hashlib.sha256(content).hexdigest()
         if (stated := file.get("sha256")) and stated.lower() != sha256:

@@ -165,6 +165,8 @@ class State(Payload, kw_only=True):
     boot: str = ""
     time: str = ""
     uptime_ms: int = 0
+    #: The most seconds until the next `state`.
+    interval: float = 10.0
     health: Literal["ok", "degraded"] = "ok"
     problems: list[str] = []
     versions: dict[str, str] = {}
