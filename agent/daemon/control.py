@@ -28,7 +28,7 @@ _Answer = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 
 
 class _Request(msgspec.Struct):
-    name: Literal["state", "picture", "reset"]
+    name: Literal["state", "picture", "reset", "flush"]
     camera: str = ""
 
 
@@ -149,6 +149,8 @@ async def _respond(
             return _Response(jpeg=await device.picture(request.camera, "plain"))
         if request.name == "reset":
             await reset()
+        if request.name == "flush":
+            await device.flush()
         return _Response(state=device.state())
     except (EdgesightError, msgspec.DecodeError) as error:
         return _Response(error=one_line(error))
@@ -183,6 +185,11 @@ def ask_picture(state_dir: Path, camera: str) -> bytes | None:
     """A fresh JPEG as the model sees it, or None when no daemon runs there."""
     response = _ask(state_dir, _Request("picture", camera))
     return response.jpeg if response else None
+
+
+def ask_flush(state_dir: Path) -> None:
+    """Have a running daemon write what it holds back for a batch."""
+    _ask(state_dir, _Request("flush"))
 
 
 def ask_reset(state_dir: Path) -> bool:

@@ -3,7 +3,8 @@
 import platform
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import msgspec
 
@@ -34,15 +35,28 @@ class RunningDevice:
         self.summaries: dict[str, Summary] = {}
         #: Called when `settings` or `labels` change.
         self.on_change: list[Callable[[], None]] = []
+        #: Each may amend what a frame gave, before it is published.
+        self.before_publish: list[Callable[[Observed], None]] = []
         #: Called with each frame's result, events and summary, once they have their `seq`.
         self.on_observed: list[Callable[[Observed], None]] = []
         #: Each fills in its own fields of a `state`. That is twice a second, so it must be quick.
         self.on_state: list[Callable[[State], None]] = []
+        #: Each writes now what it holds back for a batch, as someone is about to read the disk.
+        self.on_flush: list[Callable[[], Awaitable[None]]] = []
+        self.config_path = Path()
+        #: Whether results are waiting for the uplink.
+        self.congested: Callable[[], bool] = lambda: False
+        #: Stops the device in good order, and starts it again under a new `boot`.
+        self.restart: Callable[[], None] = lambda: None
         self._worker = worker
 
     def changed(self) -> None:
         for listener in list(self.on_change):
             listener()
+
+    async def flush(self) -> None:
+        for write in list(self.on_flush):
+            await write()
 
     async def picture(self, camera: str, view: View, max_width: int | None = None) -> bytes:
         """A fresh JPEG. Raises Failure when the camera cannot give one."""
@@ -70,6 +84,7 @@ class RunningDevice:
             versions={"edgesight": __version__, "python": platform.python_version()}
             | heartbeat.versions,
             config_version=self.config_version,
+            allow=sorted(set(self.settings.updates.allow)),
             cameras=cameras,
             models={
                 name: heartbeat.models.get(name, ModelState(state="loading"))

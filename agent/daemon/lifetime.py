@@ -8,6 +8,7 @@ from agent.config.loading import LocalConfig, load_config
 from agent.config.settings import Settings
 from agent.daemon.supervisor import Supervisor
 from agent.support.errors import EdgesightError, one_line
+from agent.support.log_copy import LogCopy
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ class Daemon:
         self._count = count
         self._hung_up = asyncio.Event()
         self._start_again = True
+        self._stopping = False
+        self._log_copy = LogCopy()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -32,14 +35,30 @@ class Daemon:
         while self._start_again:
             self._start_again = False
             self._supervisor = Supervisor(self._local, count=self._count)
+            self._supervisor.device.restart = self._restart
+            self._supervisor.device.on_change.append(self._keep_log)
+            self._keep_log()
             rereading = asyncio.create_task(self._reread_on_hangup())
             try:
                 await self._supervisor.run()
             finally:
                 rereading.cancel()
 
+    def _keep_log(self) -> None:
+        # Here and not in a part, so that it also holds the first lines and a crash's last.
+        settings = self._supervisor.device.settings
+        self._log_copy.keep_in(settings.state_path if "logs" in settings.updates.allow else None)
+
+    def _restart(self) -> None:
+        try:
+            self._local = load_config(self._local.path)
+        except EdgesightError as error:
+            log.warning("restarting with the old settings: %s", one_line(error))
+        self._start_again = not self._stopping
+        self._supervisor.stop()
+
     def _stop(self) -> None:
-        self._start_again = False
+        self._start_again, self._stopping = False, True
         self._supervisor.notifier.stopping()
         self._supervisor.stop()
 

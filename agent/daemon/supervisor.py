@@ -44,6 +44,7 @@ class Supervisor:
     ) -> None:
         self._worker = worker or WorkerHost()
         self.device = device = RunningDevice(local.settings, self._worker)
+        device.config_path = local.path.absolute()
         self.problems = device.problems
         self.notifier = Notifier()
         mqtt, topics = local.settings.mqtt, device.topics
@@ -119,6 +120,7 @@ class Supervisor:
         self._reports = WorkerReports(
             device, self._publisher, self._updater, self._reporter.changed, self._count
         )
+        device.congested = self._reports.congested
         device.on_state += [
             self._publisher.add_to_state,
             self._commands.add_to_state,

@@ -71,6 +71,8 @@ class WorkerReports:
                 self._results_left -= 1
             if self._results_left == 0:
                 self.work_done.set()
+        for amend in self._device.before_publish:
+            amend(observed)
         self._publisher.publish(observed)
         for listener in self._device.on_observed:
             listener(observed)

@@ -177,6 +177,8 @@ class State(Payload, kw_only=True):
     snapshots_dropped: int = 0
     bytes_sent: int = 0
     worker_restarts: int = 0
+    #: What `edgesight remote` may ask. The first release does not have it.
+    allow: list[str] | UnsetType = UNSET
     temperature_c: float | UnsetType = UNSET
     throttled: list[str] | UnsetType = UNSET
 
