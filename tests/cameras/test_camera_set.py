@@ -26,6 +26,7 @@ class Rig:
     def __init__(self, folder):
         self.folder, self.sent, self.cameras = folder, [], None
         self.model = {"path": str(blob_detector(folder / "blob.tflite"))}
+        self.second_models = {}
         self.models = ModelSet()
         self.free, self.held = threading.Event(), threading.Event()
         self.free.set()
@@ -41,7 +42,7 @@ class Rig:
         document = {
             "state_dir": str(self.folder),
             "inference": {"tune": False, "threads": 1},
-            "models": {"default": self.model},
+            "models": {"default": self.model, **self.second_models},
             "cameras": {name: usual | camera for name, camera in cameras.items()},
         }
         plan = Configure(

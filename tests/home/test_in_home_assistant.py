@@ -44,8 +44,12 @@ def test_a_second_model_names_what_is_there(assistant, loop, broker, wire, annou
     models = {name: {"path": "a.tflite"} for name in ("default", "species")}
     front = {"source": 0, "classify": {"bird": "species"}}
     device = announce(broker, models=models, cameras={"front": front})
-    device.labels["species"] = ["robin", "wren"]
-    loop.call(device.load, ["bird"])
+
+    def load_both():
+        device.load(["bird"])
+        device.labels["species"] = ["robin", "wren"]
+
+    loop.call(load_both)
     wire.publish(device.topics.status, "online", retain=True)
     for seen, name, wren in ({"bird": {"wren": 2, "robin": 1}}, "wren", "on"), ({}, "none", "off"):
         summary = Summary(available=True, time="", sub_labels=seen)

@@ -170,6 +170,14 @@ CATALOG: dict[str, CatalogEntry] = {
 }
 
 
+def catalog_file(key: str, cache_dir: Path) -> Path:
+    """Where an entry's model is kept, whether or not it has been fetched."""
+    # A later release may pin other files under the same name.
+    pins = "".join(source.sha256 for source in CATALOG[key].sources)
+    folder = f"{key}-{hashlib.sha256(pins.encode()).hexdigest()[:8]}"
+    return cache_dir / "catalog" / folder / MODEL_FILE
+
+
 def fetch_catalog(name: str, cache_dir: Path, progress: Progress | None = None) -> Path:
     """A catalogue model's .tflite, with its side files beside it. Downloads what is not sound."""
     key = name.strip().lower()
@@ -178,10 +186,7 @@ def fetch_catalog(name: str, cache_dir: Path, progress: Progress | None = None) 
             f"expected a catalogue name ({', '.join(CATALOG)}), found {name!r}"
             + suggestion(key, CATALOG)
         )
-    entry = CATALOG[key]
-    # A later release may pin other files under the same name.
-    pins = hashlib.sha256("".join(source.sha256 for source in entry.sources).encode()).hexdigest()
-    model = cache_dir / "catalog" / f"{key}-{pins[:8]}" / MODEL_FILE
+    entry, model = CATALOG[key], catalog_file(key, cache_dir)
     try:
         if not _is_sound(entry, model):
             model.parent.mkdir(parents=True, exist_ok=True)
