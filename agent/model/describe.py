@@ -12,12 +12,13 @@ from agent.config.model import MAX_MODEL_BYTES, ModelSettings
 from agent.model.bundle import Bundle
 from agent.model.decoders.calibration import ScoreCalibration
 from agent.model.evidence import Evidence, Reading
-from agent.model.families.registry import recognise
+from agent.model.families.registry import DECODER_NAMES, recognise
 from agent.model.labels.matching import indices_of, is_background
 from agent.model.labels.sources import find_labels, settle_labels
 from agent.model.preprocess.feeding import given, settle_feeding
 from agent.model.spec import ModelSpec, Origin, Value
 from agent.model.tensors import read_input, read_outputs, refuse_unusable
+from agent.model.unusable import refuse_audio_features
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.tflite.archive import read_archive
@@ -25,6 +26,13 @@ from agent.tflite.graph import Graph
 from agent.tflite.metadata import Metadata
 from agent.tflite.metadata_reader import read_metadata
 from agent.tflite.reader import read_graph
+
+_DECODERS_BY_SETTING = {
+    "anchors": "darknet",
+    "scale": "values",
+    "offset": "values",
+    "heads": "heads",
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ def describe_file(
         refuse_unusable(graph, metadata)
         tensor, picture, batch = read_input(graph, settings.preprocess)
         outputs = read_outputs(graph, file.path, tensor.shape, batch, runtime)
+        refuse_audio_features(tensor, picture, settings)
         if any(0 in output.shape for output in outputs) and len(outputs) == 1:
             raise InputError(f"expected values in the output, found {outputs[0]}")
         evidence = Evidence(
@@ -98,6 +107,7 @@ def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
 
 def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) -> ModelSpec:
     settings, task = evidence.settings, reading.task
+    _refuse_unused_settings(evidence, reading)
     feeding = settle_feeding(evidence, reading)
     names = settle_labels(evidence, reading)
     activation: Value[str] = given(settings.activation) or reading.activation
@@ -135,7 +145,18 @@ def _specify(file: ModelFile, evidence: Evidence, reading: Reading, batch: int) 
         only=None,
         ignored=reading.hidden,
         warnings=tuple(evidence.warnings),
+        heads=reading.heads,
     )
+
+
+def _refuse_unused_settings(evidence: Evidence, reading: Reading) -> None:
+    """Passing over one would leave the user believing that it works."""
+    for key, decoder in _DECODERS_BY_SETTING.items():
+        given = getattr(evidence.settings, key) not in (None, {}, ())
+        if given and reading.decoder.value != decoder and reading.decoder.value in DECODER_NAMES:
+            raise InputError(
+                f"{key}: expected a model with `decoder: {decoder}`, found {reading.decoder.value}"
+            )
 
 
 def _threshold(evidence: Evidence, reading: Reading) -> Value[float]:

@@ -11,7 +11,7 @@ from agent.model.bundle import MAX_SIDE_FILE_BYTES
 from agent.model.labels.files import LabelList
 from agent.model.labels.matching import Background
 from agent.model.preprocess.presets import Pixels
-from agent.model.spec import InputPicture, Origin, Shape, TensorSpec, Value
+from agent.model.spec import HeadSpec, InputPicture, Origin, Shape, TensorSpec, Value
 from agent.model.tasks import Task
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -26,6 +26,7 @@ _KEEPING_RANGE = TRANSPARENT | {
     *("MEAN", "REDUCE_MAX", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
 }
 _LONGEST_CHAIN = 32
+_MOST_PARTS = 64
 
 
 @dataclass
@@ -82,26 +83,43 @@ class Evidence:
         operator = self.source(self.graph.outputs[position])[1]
         return operator.name if operator else "no operator"
 
-    def computed_quantization(self) -> Quantization | None:
-        """That of the first output before any final conversion, such as one to float."""
-        output = self.graph.outputs[0]
+    def scoring_operator(self, position: int = 0) -> str:
+        """The last operator that may change what range an output has."""
+        operator = self.source(self.graph.outputs[position], _KEEPING_RANGE)[1]
+        return operator.name if operator else "no operator"
+
+    def joined_parts(self) -> list[tuple[str, int]]:
+        """The operator and last axis of each tensor that was joined to make the first output."""
+        parts, pending = [], [self.graph.outputs[0]]
+        for _ in range(_MOST_PARTS):
+            if not pending:
+                break
+            tensor, operator = self.source(pending.pop())
+            if operator and operator.name == "CONCATENATION":
+                pending += operator.inputs
+            elif operator and (shape := self.graph.tensors[tensor].shape):
+                parts.append((operator.name, shape[-1]))
+        return parts
+
+    def computed_quantization(self, position: int = 0) -> Quantization | None:
+        """That of an output before any final conversion, such as one to float."""
+        output = self.graph.outputs[position]
         tensors = self.graph.tensors
         return tensors[self.source(output)[0]].quantization or tensors[output].quantization
 
-    def activation(self, otherwise: str) -> Value[str]:
-        """What turns the first output into probabilities: nothing, or `otherwise` as a guess."""
-        last = self.last_operator()
-        scoring = self.source(self.graph.outputs[0], _KEEPING_RANGE)[1]
-        if scoring and scoring.name in ("SOFTMAX", "LOGISTIC"):
-            return Value("none", Origin.GRAPH, f"the graph ends in {scoring.name}")
+    def activation(self, otherwise: str, position: int = 0) -> Value[str]:
+        """What turns an output into probabilities: nothing, or `otherwise` as a guess."""
+        last, scoring = self.last_operator(position), self.scoring_operator(position)
+        if scoring in ("SOFTMAX", "LOGISTIC"):
+            return Value("none", Origin.GRAPH, f"the graph ends in {scoring}")
         if last == "LOG_SOFTMAX":
             return Value("softmax", Origin.GRAPH, "the graph ends in LOG_SOFTMAX")
         if last == "DIV":
             return Value("none", Origin.GUESS, "the graph ends in a division, as a softmax does")
-        stored = self.computed_quantization()
+        stored = self.computed_quantization(position)
         if stored and stored.zero_point[0] in (0, -128) and 0.0039 < stored.scale[0] < 0.00393:
             return Value("none", Origin.GRAPH, "the output is quantised from 0 to 1")
-        stated = self.output_metadata(0)
+        stated = self.output_metadata(position)
         if stated.calibration:
             return Value("none", Origin.METADATA, "score calibration takes the output as it is")
         if (stated.minimum, stated.maximum) == ((0,), (1,)) and last == EDGETPU_OPERATOR:
@@ -114,6 +132,17 @@ class Evidence:
             return None
         down, across = self.picture.height / grid[0], self.picture.width / grid[1]
         return across if 0.8 < across / down < 1.25 else None
+
+    def channel_axis(self, shape: Shape) -> int:
+        """Of a map with four axes: the one that leaves a grid, or else as in the input."""
+        fitting = [axis for axis, grid in ((3, shape[1:3]), (1, shape[2:])) if self.stride(grid)]
+        first = self.picture.data_format.value == "channels_first"
+        return fitting[0] if len(fitting) == 1 else 1 if first else 3
+
+    def guess(self, decoder: str, reason: str, **others: str) -> Value[str]:
+        """A reading that the file does not prove. `others` also fit, and go by their decoders."""
+        rivals = [f"if it is {what}, set `decoder: {name}`" for name, what in others.items()]
+        return self.because(decoder, "; ".join((reason, *rivals)), Origin.GUESS)
 
     def because(self, decoder: str, reason: str, origin: Origin = Origin.GRAPH) -> Value[str]:
         return (
@@ -141,6 +170,7 @@ class Reading:
     iou: Value[float | None] | None = None
     hidden: frozenset[int] = frozenset()  # classes that are never reported
     details: Mapping[str, Value[Any]] = field(default_factory=dict)  # a family's `Details`
+    heads: tuple[HeadSpec, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", Task(self.task))  # a caller may give its name

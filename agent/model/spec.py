@@ -71,6 +71,16 @@ class InputPicture:
     height: int
     channels: int
     data_format: Value[str]
+    alpha: bool = False  # a fourth channel follows the three, and is opaque
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """Some of a model's labels, which give an answer of their own."""
+
+    name: str | None
+    classes: range
+    values: bool = False  # each label names a reading, and none is a rival of another
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,7 @@ class ModelSpec:
     ignored: frozenset[int]
     warnings: tuple[str, ...]
     unfiltered: "ModelSpec | None" = None  # as it is without the settings that filter its answers
+    heads: tuple[HeadSpec, ...] = ()  # only for several heads, and for values
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", Task(self.task))  # a caller may give its name
@@ -147,7 +158,7 @@ class ModelSpec:
             "iou": self.iou,
         }
         unused = {
-            "preprocess.pad": self.fit.value != "letterbox",
+            "preprocess.pad": not self.fit.value.startswith("letterbox"),
             "preprocess.gray_weights": self.color.value != "gray",
             "iou": self.iou.value is None,
         }

@@ -5,22 +5,23 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from agent.config.model import MAX_INPUT_SIDE, PreprocessSettings
+from agent.config.model import MAX_INPUT_SIDE, MAX_OUTPUTS, PreprocessSettings
 from agent.model.evidence import refuse
 from agent.model.probe import probe
 from agent.model.spec import InputPicture, Origin, Shape, TensorSpec, Value
+from agent.model.unusable import refuse_by_operators
 from agent.support.errors import InputError, one_line
 from agent.tflite.graph import DETECTION_OPERATOR, EDGETPU_OPERATOR, Graph, Tensor
 from agent.tflite.metadata import Metadata
 
 MAX_BATCH = 64
 MAX_BATCH_PIXELS = MAX_INPUT_SIDE**2
-MAX_OUTPUTS = 64
 
 _ANY_SIZE = (256, 256)
 _TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
 _AUDIO_OPERATORS = {"RFFT2D", "AudioSpectrogram", "Mfcc", "AudioMicrofrontend"}
 _AUDIO_NAME = re.compile(r"audio|waveform|mfcc|spectrogram", re.IGNORECASE)
+_SELECTING = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE"}
 _FORMATS = {"tf": "channels_last", "th": "channels_first"}
 
 
@@ -40,6 +41,7 @@ def tensor_spec(tensor: Tensor) -> TensorSpec:
 def refuse_unusable(graph: Graph, metadata: Metadata) -> None:
     names = {operator.name for operator in graph.operators}
     inputs = [graph.tensors[index] for index in graph.inputs]
+    refuse_by_operators(names)
     if (
         names & _AUDIO_OPERATORS
         or any(tensor.content == "audio" for tensor in metadata.inputs)
@@ -76,8 +78,9 @@ def read_input(graph: Graph, settings: PreprocessSettings) -> tuple[TensorSpec, 
     batched = 0 not in (rows, channel)
     if batched and 0 in free:
         shape[0] = 1
+    channels = 1 if channel is None else shape[channel]
     picture = InputPicture(
-        shape[columns], shape[rows], 1 if channel is None else shape[channel], data_format
+        shape[columns], shape[rows], min(channels, 3), data_format, channels == 4
     )
     size, batch = (picture.width, picture.height), shape[0] if batched else 1
     if settings.size and settings.size != size:
@@ -128,9 +131,12 @@ def _axes(
     elif len(shape) == 3 and shape[0] > 1:
         layouts = {"channels_last": (0, 1, 2), "channels_first": (1, 2, 0)}
     fitting = [name for name, (_, _, c) in layouts.items() if c is None or shape[c] in (1, 3)]
+    fitting = fitting or [name for name, (_, _, c) in layouts.items() if shape[c or 0] == 4]
     if not fitting:
         kind = "audio samples or other features" if len(shape) < 4 else "something else"
-        raise InputError(f"expected a picture with 1 or 3 channels as input, found {kind}: {spec}")
+        raise InputError(
+            f"expected a picture with 1, 3 or 4 channels as input, found {kind}: {spec}"
+        )
     if settings.data_format is None:
         return Value(fitting[0], Origin.GRAPH, f"the input is {shape}"), *layouts[fitting[0]]
     wanted = _FORMATS.get(settings.data_format, settings.data_format)
@@ -146,9 +152,12 @@ def read_outputs(
 ) -> tuple[TensorSpec, ...]:
     outputs = [tensor_spec(graph.tensors[index]) for index in graph.outputs]
     names = {operator.name for operator in graph.operators}
-    unsure = input_shape != graph.tensors[graph.inputs[0]].shape or not all(
-        o.shape for o in outputs
+    # An open size is declared as 1. Where it depends on what was found, a run tells no more.
+    open_sized = not names & _SELECTING and any(
+        -1 in (graph.tensors[index].shape_signature or ())[1:] for index in graph.outputs
     )
+    resized = input_shape != graph.tensors[graph.inputs[0]].shape
+    unsure = resized or open_sized or not all(o.shape for o in outputs)
     # The detection operator's outputs are known by their place, whatever their shapes.
     if unsure and not names & {DETECTION_OPERATOR, EDGETPU_OPERATOR}:
         shapes = probe(model, input_shape, runtime)

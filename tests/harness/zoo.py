@@ -25,6 +25,11 @@ def zoo_cases(first=None):
     return [pytest.param(case, id=case["name"]) for case in read_cases(listing.parent)[:first]]
 
 
+def family_cases(zoo):
+    """Those of the further families, but for the one that only a plug-in reads."""
+    return [case for case in read_cases(zoo / "families") if case["name"] != "prior-box-face"]
+
+
 def read_cases(zoo):
     if not (zoo / "cases.yaml").is_file():
         missing(NO_ANSWERS)
@@ -48,6 +53,21 @@ def overlap(first, second):
     return shared / (sum(areas) - shared)
 
 
+def check_points(points, result, within):
+    for index, point in points.items():
+        found = result["keypoints"][index]
+        assert math.dist(point, (found["x"], found["y"])) <= within, (point, found)
+
+
+def check_shape(wanted, result):
+    left, top, right, bottom = wanted["box"]
+    check_points(wanted.get("keypoints", {}), result, max(right - left, bottom - top) / 10)
+    if "area" in wanted:
+        assert result["area"] == pytest.approx(wanted["area"], abs=0.01), result
+    for corner in wanted.get("corners", ()):
+        assert min(math.dist(corner, found) for found in result["corners"]) <= 10, result
+
+
 def check_case(case, message, zoo):
     """Asserts that a result message, as parsed JSON, gives the case's answer."""
     results = message["results"]
@@ -59,8 +79,15 @@ def check_case(case, message, zoo):
     if top := case.get("top"):
         assert results[0]["label"] == top["label"] and scores[0] >= top["score"], seen
     for wanted in case.get("objects", ()):
-        boxes = [result["box"] for result in results if result["label"] == wanted["label"]]
-        assert any(overlap(box, wanted["box"]) >= case["iou"] for box in boxes), seen
+        named = [result for result in results if result["label"] == wanted["label"]]
+        assert named, seen
+        nearest = max(named, key=lambda result: overlap(result["box"], wanted["box"]))
+        assert overlap(nearest["box"], wanted["box"]) >= case["iou"], seen
+        check_shape(wanted, nearest)
+    if pose := case.get("pose"):
+        check_points(pose["points"], results[0], pose["within"])
+    if "value" in case:
+        assert [result["value"] for result in results] == pytest.approx(case["value"], abs=0.03)
     if centre := case.get("centre"):
         left, top, right, bottom = results[0]["box"]
         distance = math.dist(((left + right) / 2, (top + bottom) / 2), centre["point"])

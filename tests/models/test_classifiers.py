@@ -168,7 +168,8 @@ def test_scaling_inside_the_graph_is_not_done_twice(tmp_path, step, constant, pi
     [
         (1 / 255, "sequential_1/conv2d_1/Relu", list(RGB)),
         (1, "sequential_1/conv2d_1/Relu", UNIT),
-        (1, "mobilenetv2_1.00_224/Conv1/Conv2D", SYMMETRIC),
+        (1, "mobilenetv2_1.00_224/Conv1/Conv2D", UNIT),  # retrained
+        (1, "inception_v3/conv2d/Conv2D", SYMMETRIC),
         (1, "model/vgg16/block1_conv1/Relu", approx([-73.939, -16.779, 76.32])),
     ],
 )

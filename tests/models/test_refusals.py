@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from agent.support.errors import InputError
+from agent.tflite.graph import Quantization
 from agent.tflite.metadata import Metadata, TensorMetadata
-from tests.models.exports import Export, giving, load
+from tests.models.exports import FLOAT, Export, giving, load
 
 YOLO_INPUT, CELLS = (1, 64, 64, 3), 84
 
@@ -19,37 +20,53 @@ def refusal(path, **settings):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(
-    ("task", "name"), [("segment", "mask"), ("pose", "YOLO pose"), ("obb", "oriented-box")]
-)
-def test_yolo_tasks_by_their_notes(tmp_path, task, name):
-    inside = {"metadata.json": json.dumps({"task": task, "names": {"0": "a"}})}
+def test_an_unknown_ultralytics_task(tmp_path):
+    inside = {"metadata.json": json.dumps({"task": "depth", "names": {"0": "a"}})}
     path = giving(tmp_path, np.zeros((1, 6, CELLS)), shape=YOLO_INPUT, inside=inside)
-    assert name in refusal(path)
-    assert name in refusal(path, decoder="yolo")
+    assert "Ultralytics 'depth' model" in refusal(path, decoder="yolo")
 
 
-@pytest.mark.parametrize(("extra", "name"), [(1, "oriented-box"), (12, "YOLO pose")])
-def test_yolo_tasks_by_their_graph(tmp_path, extra, name):
-    export = Export(YOLO_INPUT)
-    parts = [export.fixed(np.zeros((1, width, CELLS))) for width in (4, 3, extra)]
-    output = export.concatenation([export.concatenation(parts[:2], 1), parts[2]], 1)
-    assert name in refusal(export.save(tmp_path, output))
+@pytest.mark.parametrize(
+    ("operator", "name"),
+    [("ethos-u", "Vela build"), ("PosenetDecoderOp", "Coral's PoseNet")],
+)
+def test_operators_for_other_hardware(tmp_path, operator, name):
+    export = Export()
+    outputs = export.custom(operator, [export.image], [export.tensor((1, 3))])
+    assert name in refusal(export.save(tmp_path, *outputs))
+
+
+def test_a_keras_export_without_weights(tmp_path):
+    export = Export()
+    handle = export.operator("VAR_HANDLE", [export.image])
+    path = export.save(tmp_path, export.operator("READ_VARIABLE", [handle]))
+    assert "Keras export without its weights" in refusal(path)
+    assert "model.export(" in refusal(path, decoder="classifier")
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [
+        ((1, 49, 10, 1), FLOAT),
+        ((1, 124, 129, 1), FLOAT),
+        ((1, 30, 12, 1), ("int8", Quantization.of(0.5847, 83))),
+    ],
+)
+def test_audio_features_in_the_shape_of_a_picture(tmp_path, shape, kind):
+    path = giving(tmp_path, [[0, 1]], shape=shape, kind=kind)
+    assert "audio" in refusal(path)
+    assert load(path, preprocess={"mean": 0, "std": 10})
 
 
 @pytest.mark.parametrize(
     ("outputs", "name"),
     [
-        ([(1, 37, CELLS), (1, 16, 16, 32)], "mask"),
-        ([(1, 32, 16, 16), (1, 3 * CELLS, 117)], "mask"),
-        ([(1, 56, CELLS)], "YOLO pose"),
-        ([(1, 300, 57)], "YOLO pose"),
-        ([(1, 300, 7)], "oriented-box"),
-        ([(1, 9, 9, 17), (1, 9, 9, 34)], "PoseNet"),
+        ([(1, CELLS, 112)], "NanoDet"),
+        ([(1, n, width) for n in (64, 16, 4) for width in (3, 32)], "NanoDet"),
         ([(1, 896, 16), (1, 896, 1)], "without the anchors"),
         ([(1, 64, 64, 1)], "depth"),
         ([(1, 64, 64, 3)], "picture-to-picture"),
-        ([(1, 2), (1, 5)], "several heads"),
+        ([(1, 2), (1, 5, 5)], "not all vectors"),
     ],
 )
 def test_by_output_shapes(tmp_path, outputs, name):
@@ -72,7 +89,7 @@ def test_flex_operators(tmp_path):
 
 
 def test_inputs_that_are_not_one_picture(tmp_path):
-    assert "1 or 3 channels" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 32, 32, 4)))
+    assert "1, 3 or 4 channels" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 32, 32, 5)))
     assert "up to 4096" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 4097, 8, 3)))
     export = Export()
     export.input((1, 4), name="state")
@@ -97,6 +114,8 @@ def test_notes_are_parsed_and_never_evaluated(tmp_path):
         ({"ignore": ["dogs"]}, "ignore: the model has no class 'dogs'; the nearest is 'dog'"),
         ({"decoder": "yolov9"}, "decoder: expected one of ssd"),
         ({"decoder": "ssd"}, "expected outputs that ssd can read"),
+        ({"scale": 2}, "scale: expected a model with `decoder: values`, found classifier"),
+        ({"anchors": [[1, 2]]}, "anchors: expected a model with `decoder: darknet`"),
         ({"label_axis": 5}, "label_axis: expected an axis"),
         ({"preprocess": {"data_format": "nchw"}}, "channels_last, channels_first, tf, th"),
         ({"preprocess": {"data_format": "th"}}, "expected channels_last for the input"),

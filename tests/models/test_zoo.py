@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.harness.zoo import case_settings, check_case, read_cases, zoo_cases
+from tests.harness.zoo import case_settings, check_case, family_cases, read_cases, zoo_cases
 from tests.models.exports import messages, run_infer, run_inspect
 
 BASIC = 8  # the classifiers and SSDs, which every runtime must get right, tuned or not
@@ -41,8 +41,15 @@ def test_tuned(zoo, case):
     check_infer(case, zoo, "--tune")
 
 
-def test_through_the_daemon(zoo, broker, make_daemon):
-    cases = {f"case{number}": case for number, case in enumerate(read_cases(zoo))}
+@pytest.mark.parametrize("tune", ["--no-tune", pytest.param("--tune", marks=pytest.mark.slow)])
+def test_further_families_through_infer(zoo, tune):
+    for case in family_cases(zoo):
+        check_infer(case, zoo, "--threads=1", tune)
+
+
+@pytest.mark.parametrize("listed", [read_cases, family_cases])
+def test_through_the_daemon(zoo, broker, make_daemon, listed):
+    cases = {f"case{number}": case for number, case in enumerate(listed(zoo))}
     listener = broker.subscriber("edgesight/+/camera/+/result")
     daemon = make_daemon(
         broker,

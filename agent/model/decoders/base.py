@@ -90,6 +90,11 @@ def activate(values: Array, activation: str, axis: int = -1) -> Array:
     return sigmoid(values) if activation == "sigmoid" else values
 
 
+def pixel_points(points: Array, placement: Placement, size: Size) -> Array:
+    """Rows of x and y, from fractions of the input to pixels. They may lie outside the picture."""
+    return np.asarray(np.rint((points * placement[2:] + placement[:2]) * size), np.intp)
+
+
 def pixel_box(
     corners: Sequence[float], placement: Placement, size: Size
 ) -> tuple[int, int, int, int] | None:

@@ -1,5 +1,7 @@
 """What box detectors share: choosing candidates, suppressing overlaps, mapping to pixels."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 
@@ -19,9 +21,20 @@ class Detector(Decoder):
         return rows if len(rows) or not len(scores) else np.array([scores.argmax()])
 
     def keep_boxes(
-        self, corners: Array, scores: Array, classes: Array, placement: Placement, size: Size
+        self,
+        corners: Array,
+        scores: Array,
+        classes: Array,
+        placement: Placement,
+        size: Size,
+        complete: Callable[[Finding, int], Finding] | None = None,
+        suppress: Callable[[Array, float], Array] | None = None,
     ) -> Findings:
-        """`corners` is left, top, right and bottom, as fractions of the input."""
+        """`corners` is left, top, right and bottom, as fractions of the input.
+
+        `complete` adds to a finding, given its row. `suppress` takes rows, best first, and the
+        `iou`, and gives the places among them of those that stay.
+        """
         spec = self.spec
         order = np.argsort(-finite(scores), kind="stable")
         if spec.only is not None:
@@ -31,15 +44,24 @@ class Detector(Decoder):
         order = order[:MAX_CANDIDATES]
         finite(corners)
         if spec.iou.value is not None and len(order) > 1:
-            order = order[_suppress(corners[order], classes[order], spec.iou.value)]
-        findings = []
+            iou = spec.iou.value
+            order = order[
+                suppress(order, iou) if suppress else _suppress(corners[order], classes[order], iou)
+            ]
+        findings: list[Finding] = []
         rows = zip(
-            corners[order].tolist(), scores[order].tolist(), classes[order].tolist(), strict=True
+            order.tolist(),
+            corners[order].tolist(),
+            scores[order].tolist(),
+            classes[order].tolist(),
+            strict=True,
         )
-        for box, score, index in rows:
+        for row, box, score, index in rows:
             if pixels := pixel_box(box, placement, size):
                 score = round(min(max(score, 0.0), 1.0), SCORE_DIGITS)
-                findings.append(Finding(spec.label(index), index, score, pixels))
+                finding = Finding(spec.label(index), index, score, pixels)
+                wanted = score >= self.threshold and len(findings) < (self.top_k or len(order))
+                findings.append(complete(finding, row) if complete and wanted else finding)
         return self.keep(findings)
 
     def report(

@@ -14,12 +14,7 @@ from agent.support.files import decode_text
 
 MAX_LITERAL_CHARACTERS = 512 * 1024
 ARCHIVE_NAMES = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
-UNSUPPORTED_TASKS = {
-    "segment": "a YOLO instance segmentation (mask) model",
-    "pose": "a YOLO pose model",
-    "obb": "a YOLO oriented-box model",
-}
-DETECT_INSTEAD = "export a detection or classification model"
+_TASKS = (None, "detect", "classify", "semantic", "segment", "pose", "obb")
 
 
 def export_notes(evidence: Evidence) -> Value[dict[str, Any]] | None:
@@ -58,9 +53,13 @@ def recorded_labels(evidence: Evidence) -> Value[LabelList] | None:
     return Value(labels_from_data(notes.value["names"], notes.reason), notes.origin, notes.reason)
 
 
-def is_detector(evidence: Evidence) -> bool:
+def recorded_task(evidence: Evidence) -> str | None:
     notes = export_notes(evidence)
-    return notes is not None and notes.value.get("task") == "detect"
+    return str(notes.value["task"]) if notes and "task" in notes.value else None
+
+
+def is_detector(evidence: Evidence) -> bool:
+    return recorded_task(evidence) == "detect"
 
 
 def refuse_other_tasks(evidence: Evidence) -> None:
@@ -68,9 +67,8 @@ def refuse_other_tasks(evidence: Evidence) -> None:
     notes = export_notes(evidence)
     if notes is None:
         return
-    task = str(notes.value.get("task", "detect"))
-    if task not in ("detect", "classify", "semantic"):
-        refuse(UNSUPPORTED_TASKS.get(task, f"an Ultralytics {task[:40]!r} model"), DETECT_INSTEAD)
+    if (task := recorded_task(evidence)) not in _TASKS:
+        refuse(f"an Ultralytics {str(task)[:40]!r} model", "export it for another task")
     described = [notes.value.get(key) for key in ("description", "head")]
     if any(
         isinstance(text, str) and "rtdetr" in text.casefold().replace("-", "") for text in described

@@ -27,6 +27,8 @@ from agent.support.errors import InputError
 
 _POOLS = {"AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "REDUCE_MAX", "L2_NORMALIZATION"}
 _SHORTEST_EMBEDDING = 128
+_SHORTEST_UNIT_EMBEDDING = 16
+_MOST_USUAL_VALUES = 31
 _IMAGENET = (1000, 1001)  # SqueezeNet and its like do end in a pool
 
 
@@ -51,12 +53,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     last = evidence.last_operator()
     if last == "ARG_MAX":
         refuse("a classifier that gives only the winning index", "export it without the arg-max")
-    if (
-        last in _POOLS
-        and classes >= _SHORTEST_EMBEDDING
-        and classes not in _IMAGENET
-        and not (evidence.labels or evidence.forced)
-    ):
+    if is_embedding(evidence) and not (evidence.labels or evidence.forced):
         raise InputError(
             f"expected class scores, found an embedding of {classes} features; "
             "train a classifier on it with `edgesight teach --backbone`"
@@ -69,12 +66,41 @@ def recognise(evidence: Evidence) -> Reading | None:
     return Reading(
         "binary classifier" if binary else kind,
         Task.CLASSIFICATION,
-        evidence.because("classifier", f"one vector of {classes}"),
+        _decoder(evidence, classes, activation),
         2 if binary else classes,
         Background.MAYBE,
         activation=activation,
         details=ClassifierDetails(Value(True, Origin.GRAPH, why) if binary else None),
     )
+
+
+def is_embedding(evidence: Evidence, position: int = 0) -> bool:
+    """Whether a vector ends as features do, and as class scores do not."""
+    length = math.prod(evidence.outputs[position].shape)
+    operator = evidence.source(evidence.graph.outputs[position])[1]
+    if operator is None or length in _IMAGENET:
+        return False
+    steps = [evidence.source(tensor)[1] for tensor in operator.inputs[:2] if tensor >= 0]
+    by_length = any(step and step.name in ("SQRT", "RSQRT") for step in steps)
+    if operator.name == "L2_NORMALIZATION" or (operator.name in ("MUL", "DIV") and by_length):
+        return length >= _SHORTEST_UNIT_EMBEDDING
+    rectified = "RELU" in operator.name + str(operator.options.get("fused_activation_function"))
+    return (operator.name in _POOLS or rectified) and length >= _SHORTEST_EMBEDDING
+
+
+def _decoder(evidence: Evidence, length: int, activation: Value[str]) -> Value[str]:
+    """A softmax is evidence of classes, and so are labels. Other vectors could be anything."""
+    reason, scoring = f"one vector of {length}", evidence.scoring_operator()
+    bare = activation.origin is Origin.GUESS and activation.value != "none"
+    few = length <= _MOST_USUAL_VALUES
+    settled = evidence.settings.activation or length in _IMAGENET
+    # Label files also name a regression's few values.
+    named = evidence.labels and not (bare and length <= 2 and evidence.label_count == length)
+    if settled or named or not (bare or (scoring == "LOGISTIC" and few)):
+        return evidence.because("classifier", reason)
+    if length > _MOST_USUAL_VALUES:
+        reason += ", which may be an embedding for `edgesight teach --backbone`"
+    return evidence.guess("classifier", reason, values="a regression")
 
 
 class Classifier(Decoder):

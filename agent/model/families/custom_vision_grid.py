@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from agent.model.bundle import PROPERTIES
-from agent.model.decoders.base import Array, Size, bounded_exp, finite, sigmoid, softmax
-from agent.model.decoders.detector import Detector, corners_of
+from agent.model.decoders.anchor_grid import read_grid
+from agent.model.decoders.base import Array, Size
+from agent.model.decoders.detector import Detector
 from agent.model.evidence import Evidence, Reading
 from agent.model.exporters.custom_vision import CONVENTION, signature, stated_numbers
 from agent.model.family import Details, Family
@@ -66,20 +67,8 @@ class CustomVisionGrid(Detector):
         self._details = GridDetails.of(spec)
 
     def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
-        anchors = np.array(self._details.anchors.value).reshape(-1, 2)
-        grid = finite(self.spec.outputs[0].real(outputs[0][0]))
-        down, across, _ = grid.shape
-        table = grid.reshape(down * across * len(anchors), -1)
-        objectness = sigmoid(table[:, 4])
-        chosen = self.candidates(objectness)
-        rows = table[chosen]
-        row, column, anchor = np.unravel_index(chosen, (down, across, len(anchors)))
-        centres = np.stack((column, row), axis=1) + sigmoid(rows[:, :2])
-        boxes = np.concatenate((centres, bounded_exp(rows[:, 2:4]) * anchors[anchor]), axis=1)
-        shares = softmax(rows[:, 5:])
-        scores = objectness[chosen] * shares.max(axis=1)
-        corners = corners_of(boxes / ((across, down) * 2))
-        return self.keep_boxes(corners, scores, shares.argmax(axis=1), placement, size)
+        anchors = np.reshape(self._details.anchors.value, (-1, 2)) / outputs[0].shape[2:0:-1]
+        return self.keep_boxes(*read_grid(self, 0, outputs[0], anchors, "softmax"), placement, size)
 
 
 FAMILY = Family(recognise, {"custom_vision_grid": CustomVisionGrid})

@@ -13,7 +13,6 @@ from agent.model.family import Family
 from agent.model.findings import Findings
 from agent.model.labels.matching import Background
 from agent.model.preprocess.preprocessor import Placement
-from agent.model.spec import Origin
 from agent.model.tasks import Task
 
 _FOMO_STRIDE = 8
@@ -35,7 +34,9 @@ def recognise(evidence: Evidence) -> Reading | None:
     return Reading(
         "Edge Impulse FOMO",
         Task.DETECTION,
-        evidence.because("fomo", reason, Origin.GRAPH if signed else Origin.GUESS),
+        evidence.because("fomo", reason)
+        if signed
+        else evidence.guess("fomo", reason, segmentation="a coarse segmentation"),
         shape[3],
         Background.FIRST,
         activation=activation,

@@ -8,15 +8,26 @@ from agent.model.exporters import custom_vision, ultralytics
 from agent.model.exporters.edge_impulse import edge_impulse
 from agent.model.exporters.teachable_machine import teachable_machine
 from agent.model.families import (
+    blazeface,
     classifier,
     custom_vision_grid,
     custom_vision_s1,
+    darknet,
     fomo,
+    heads,
+    heat_maps,
     mediapipe,
     movenet,
+    posenet,
     segmentation,
     ssd,
+    values,
     yolo,
+    yolo_masks,
+    yolo_pose,
+    yolo_rotated,
+    yolo_split,
+    yolox,
 )
 from agent.model.plugins import installed_plugins
 from agent.model.spec import ModelSpec
@@ -30,7 +41,18 @@ FAMILIES = (
     custom_vision_grid.FAMILY,
     movenet.FAMILY,
     classifier.FAMILY,
+    heads.FAMILY,
+    values.FAMILY,
+    blazeface.FAMILY,
+    yolo_split.FAMILY,
+    yolo_masks.FAMILY,
+    yolox.FAMILY,
+    yolo_rotated.FAMILY,
+    yolo_pose.FAMILY,
     yolo.FAMILY,
+    posenet.FAMILY,
+    darknet.FAMILY,
+    heat_maps.FAMILY,
     fomo.FAMILY,
     segmentation.FAMILY,
 )
@@ -89,6 +111,9 @@ def _resemblance(evidence: Evidence) -> str:
         and shapes[0][1] == shapes[1][1]
     ):
         return "raw boxes and scores without the anchors to decode them: "
+    # Each of its grids has one output of classes, and one of 32 values for the box.
+    if len(shapes) in (6, 8) and 2 * sum(shape[-1:] == (32,) for shape in shapes) == len(shapes):
+        return "a NanoDet detector, which is not supported: "
     if len(shapes) > 1 and all(len(shape) == 4 for shape in shapes):
-        return "PoseNet's heat maps: " if any(s[3] == 17 for s in shapes) else "undecoded grids: "
-    return "several heads: " if len(shapes) > 1 else ""
+        return "undecoded grids: "
+    return "several outputs that are not all vectors: " if len(shapes) > 1 else ""

@@ -41,7 +41,10 @@ class SegmentationDetails(Details):
 
 
 def recognise(evidence: Evidence) -> Reading | None:
-    if len(evidence.outputs) != 1 or len(shape := evidence.outputs[0].shape) not in (3, 4):
+    if len(evidence.outputs) != 1 or len(shape := _batched(evidence.outputs[0].shape)) not in (
+        3,
+        4,
+    ):
         return None
     axis = _label_axis(evidence, shape) if len(shape) == 4 else None
     grid = tuple(length for i, length in enumerate(shape) if i not in (0, axis))
@@ -69,7 +72,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     return Reading(
         "semantic segmentation",
         Task.SEGMENTATION,
-        evidence.because("segmentation", f"{_CELLS[form]} on a {grid[1]}×{grid[0]} grid"),
+        _decoder(evidence, form, f"{_CELLS[form]} on a {grid[1]}×{grid[0]} grid", stride),
         classes,
         Background.FIRST,
         pixels=deeplab if evidence.picture.width % 16 == 1 else None,
@@ -81,14 +84,26 @@ def recognise(evidence: Evidence) -> Reading | None:
     )
 
 
+def _batched(shape: Shape) -> Shape:
+    """Some exports leave out the batch axis."""
+    return (1, *shape) if len(shape) in (2, 3) and shape[0] > 1 else shape
+
+
+def _decoder(evidence: Evidence, form: str, reason: str, stride: float | None) -> Value[str]:
+    """Indices, a softmax, labels and the input's own size are each evidence of segmentation."""
+    shown = form == "indices" or evidence.scoring_operator() == "SOFTMAX" or evidence.labels
+    if shown or stride == 1 or len(evidence.outputs[0].shape) != 4:
+        return evidence.because("segmentation", reason)
+    return evidence.guess("segmentation", reason, heat_maps="a heat map for each keypoint")
+
+
 def _label_axis(evidence: Evidence, shape: Shape) -> int:
     if evidence.settings.label_axis is not None:
-        if (axis := class_axis(shape, evidence.settings.label_axis)) == 0:
+        own = evidence.outputs[0].shape
+        if (axis := class_axis(own, evidence.settings.label_axis) + len(shape) - len(own)) == 0:
             raise InputError(f"label_axis: expected 1 to 3 for {list(shape)}, found the batch axis")
         return axis
-    fitting = [axis for axis, grid in ((3, shape[1:3]), (1, shape[2:])) if evidence.stride(grid)]
-    first = evidence.picture.data_format.value == "channels_first"
-    return fitting[0] if len(fitting) == 1 else 1 if first else 3
+    return evidence.channel_axis(shape)
 
 
 def _classes_before_argmax(evidence: Evidence) -> int | None:
@@ -123,7 +138,7 @@ class Segmentation(Decoder):
         self._details = SegmentationDetails.of(spec)
 
     def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
-        classes, planes = self._classes(finite(outputs[0]))
+        classes, planes = self._classes(finite(outputs[0].reshape(_batched(outputs[0].shape))))
         window, region = _inside_picture(classes.shape, placement)
         classes = classes[window]
         down, across = classes.shape

@@ -81,6 +81,27 @@ def _from_archive(evidence: Evidence) -> Value[LabelList] | None:
     return None
 
 
+def head_labels(
+    evidence: Evidence, position: int, given: str | tuple[str, ...] | None, head: str
+) -> LabelList | None:
+    """One output's own labels: those that are set, or that its metadata names."""
+    if isinstance(given, str) and given.strip().casefold() not in BUILT_IN:
+        # Never a path, as a push may set this.
+        if given not in evidence.side_files:
+            raise InputError(
+                f"heads.{head}.labels: expected a list, or the name of a file beside the model "
+                f"or under `files`; found no {given}"
+            )
+        return _read(evidence.side_files[given], given)
+    if given and (found := _from_settings(evidence, given)):
+        named = isinstance(given, str)
+        return found.value if named else replace(found.value, source=f"heads.{head}.labels")
+    for file in evidence.output_metadata(position).files:
+        if file.type in _LABEL_TYPES and file.name in evidence.archive:
+            return parse_labels(evidence.archive[file.name], file.name)
+    return None
+
+
 def settle_labels(evidence: Evidence, reading: Reading) -> Value[tuple[str, ...]]:
     """A name for each class."""
     count = reading.classes

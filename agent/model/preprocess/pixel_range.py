@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent.model.evidence import TRANSPARENT, Evidence
+from agent.model.families.classifier import is_embedding
 from agent.model.preprocess.presets import CAFFE, IMAGENET, RAW, SYMMETRIC, UNIT, Pixels
 from agent.model.spec import Origin, TensorSpec, Value
 from agent.model.tensors import tensor_spec
@@ -23,6 +24,8 @@ _REARRANGING = {"PAD", "REVERSE_V2", "STRIDED_SLICE", "RESIZE_BILINEAR", "PACK",
 _WEIGHTED = {"CONV_2D", "FULLY_CONNECTED"}
 _CAFFE_LAYERS = re.compile(r"\b(vgg1[69]|resnet(50|101|152))(_\d+)?/(block1_conv1|conv1_)")
 _SYMMETRIC_BACKBONES = re.compile(r"mobilenet|inception|xception|nasnet|resnet\d+_?v2")
+RETRAINED_MOBILENET = Value(UNIT, Origin.GUESS, "0 to 1 is usual for a retrained mobilenet")
+_IMAGENET_CLASSES = (1000, 1001)
 _FIRST_STEPS = 8
 _FEWEST_WEIGHTS = 64
 # A first layer's filters have a length of about 0.3 to 25 when inputs are near 1.
@@ -53,8 +56,20 @@ def infer_pixels(evidence: Evidence) -> Value[Pixels]:
     if planar:
         return Value(IMAGENET, Origin.GUESS, "usual for PyTorch, where channels come first")
     if backbone := _SYMMETRIC_BACKBONES.search(evidence.tensor_names):
+        if backbone[0] == "mobilenet" and _is_retrained(evidence):
+            return RETRAINED_MOBILENET
         return Value(SYMMETRIC, Origin.GUESS, f"-1 to 1 is usual for {backbone[0]}")
     return Value(UNIT, Origin.GUESS, "nothing in the file tells; 0 to 1 is the most common")
+
+
+def _is_retrained(evidence: Evidence) -> bool:
+    """A classifier with a head of its own, as against ImageNet's or a bare backbone."""
+    shapes = [output.shape or (1,) for output in evidence.outputs]
+    return all(
+        max(shape) == math.prod(shape) not in _IMAGENET_CLASSES
+        and not is_embedding(evidence, position)
+        for position, shape in enumerate(shapes)
+    )
 
 
 def _from_first_steps(evidence: Evidence) -> Value[Pixels] | None:
