@@ -1,5 +1,6 @@
 """How well a head does on pictures that it was not trained on."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,11 @@ UNTESTED = -1
 # Cosine similarities of embeddings. Different photographs of one subject stay under 0.9.
 _NEAR_DUPLICATE = 0.97
 _IDENTICAL = 0.99999
-_FLATTERING_SHARE = 0.2
+#: A larger group would leave too little of its class to learn from, so it is split. That still
+#: shows misfiled pictures, but gives no accuracy.
+_LARGEST_HELD_SHARE = 0.8
+#: One-sided 95% confidence, in standard deviations.
+_Z = 1.645
 _BLOCK = 512
 
 
@@ -26,6 +31,8 @@ class Evaluation:
     folds: Classes
     predicted: Classes
     confidence: Floats
+    #: The first picture of each one's near copies.
+    groups: Classes
 
     @property
     def tested(self) -> int:
@@ -39,7 +46,23 @@ class Evaluation:
 
     @property
     def accuracy(self) -> float | None:
-        return 1 - len(self.wrong) / self.tested if self.tested else None
+        """None where near copies leave a class with no fair test."""
+        if not self.tested or (self.folds != self.folds[self.groups]).any():
+            return None
+        return 1 - len(self.wrong) / self.tested
+
+    @property
+    def least_accuracy(self) -> float | None:
+        """Wilson's lower bound, with each group of near copies as one trial."""
+        if (share := self.accuracy) is None:
+            return None
+        trials = len(np.unique(self.groups[self.folds != UNTESTED]))
+        margin = _Z * math.sqrt(share * (1 - share) * trials + _Z**2 / 4)
+        return max(share * trials + _Z**2 / 2 - margin, 0) / (trials + _Z**2)
+
+    def distinct(self, class_count: int) -> Classes:
+        """How many groups each class has."""
+        return np.bincount(self.classes[np.unique(self.groups)], minlength=class_count)
 
     def confusion(self, class_count: int) -> NDArray[np.intp]:
         """Counts by true class (rows) and predicted class (columns)."""
@@ -48,23 +71,42 @@ class Evaluation:
         return np.bincount(cells, minlength=class_count**2).reshape(class_count, class_count)
 
 
-def assign_folds(classes: Classes, class_count: int, seed: int) -> Classes:
-    """Deals each class's pictures round the folds, so no fold takes all of a class."""
+def group_near_copies(embeddings: Floats, classes: Classes) -> Classes:
+    """For each picture, the first one of its class that a chain of near copies links it to."""
+    rows, groups = unit(embeddings), np.arange(len(classes))
+    for start in range(0, len(rows), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        for near in (rows[block] @ rows.T > _NEAR_DUPLICATE) & (classes[block, None] == classes):
+            if len(joined := np.unique(groups[near])) > 1:
+                groups[np.isin(groups, joined)] = joined[0]
+    return groups
+
+
+def assign_folds(
+    classes: Classes, class_count: int, seed: int, groups: Classes | None = None
+) -> Classes:
+    """Deals each class's groups round the folds, so no fold takes all of a class."""
+    own = np.arange(len(classes))
+    groups = own if groups is None else groups
+    too_large = np.bincount(groups)[groups] > _LARGEST_HELD_SHARE * np.bincount(classes)[classes]
+    groups = np.where(too_large, own, groups)
     random = np.random.default_rng(seed)
-    folds = np.full(len(classes), UNTESTED, np.intp)
+    by_group = np.full(len(classes), UNTESTED, np.intp)
     dealt = 0
     for label in range(class_count):
-        rows = random.permutation(np.flatnonzero(classes == label))
-        if len(rows) > 1:
-            folds[rows] = (dealt + np.arange(len(rows))) % FOLDS
-            dealt += len(rows)
-    return folds
+        names = random.permutation(np.unique(groups[classes == label]))
+        if len(names) > 1:
+            by_group[names] = (dealt + np.arange(len(names))) % FOLDS
+            dealt += len(names)
+    return by_group[groups]
 
 
 def cross_validate(
     embeddings: Floats, classes: Classes, class_count: int, recipe: TrainingOptions
 ) -> Evaluation:
-    folds = assign_folds(classes, class_count, recipe.seed)
+    """Near copies are held out together: a head knows a picture whose twin it has seen."""
+    groups = group_near_copies(embeddings, classes)
+    folds = assign_folds(classes, class_count, recipe.seed, groups)
     predicted = np.full(len(classes), UNTESTED, np.intp)
     confidence = np.zeros(len(classes), np.float32)
     for fold in range(folds.max() + 1):
@@ -72,7 +114,7 @@ def cross_validate(
         head = train(embeddings[~held], classes[~held], class_count, recipe)
         scores = head.scores(embeddings[held])
         predicted[held], confidence[held] = scores.argmax(axis=1), scores.max(axis=1)
-    return Evaluation(classes, folds, predicted, confidence)
+    return Evaluation(classes, folds, predicted, confidence, groups)
 
 
 def warnings(
@@ -86,33 +128,31 @@ def warnings(
             f"Too few pictures of {', '.join(small)} to trust the accuracy: "
             f"give each class at least {ENOUGH_PICTURES}."
         )
-    twinned, conflicts = _lookalikes(unit(embeddings), evaluation)
-    if twinned > _FLATTERING_SHARE * evaluation.tested:
+    distinct = evaluation.distinct(len(labels))
+    if alike := [
+        f"{labels[i]} ({distinct[i]} of {size})"
+        for i, size in enumerate(sizes)
+        if distinct[i] < min(size, ENOUGH_PICTURES) and size >= ENOUGH_PICTURES
+    ]:
         found.append(
-            f"{twinned} of the {evaluation.tested} tested pictures had a near-duplicate among "
-            "those trained on, which flatters the accuracy: add pictures from other times of "
-            "day, and try the model on new ones."
+            f"Few pictures of {', '.join(alike)} are distinct; the rest are near-duplicates. "
+            "The model has seen little: add pictures from other times of day and night, and "
+            "measure it on new ones with `edgesight eval`."
         )
-    if conflicts:
+    if conflicts := _identical_across_classes(unit(embeddings), evaluation.classes):
         first, second = conflicts[0]
         more = f" (and {len(conflicts) - 1} more like it)" if len(conflicts) > 1 else ""
         found.append(f"One picture is in two classes: {names[first]} and {names[second]}{more}.")
     return found
 
 
-def _lookalikes(rows: Floats, evaluation: Evaluation) -> tuple[int, list[tuple[int, int]]]:
-    """How many were tested against a near-duplicate, and identical pairs across classes."""
-    classes, folds = evaluation.classes, evaluation.folds
-    twinned, conflicts = 0, []
+def _identical_across_classes(rows: Floats, classes: Classes) -> list[tuple[int, int]]:
+    pairs = []
     for start in range(0, len(rows), _BLOCK):
         block = slice(start, start + _BLOCK)
-        similarity = rows[block] @ rows.T
-        same_class = classes[block, None] == classes
-        near = (similarity > _NEAR_DUPLICATE) & same_class & (folds[block, None] != folds)
-        twinned += int(near.any(axis=1).sum())
-        clashing = (similarity > _IDENTICAL) & (classes[block, None] < classes)
-        conflicts += [
+        clashing = (rows[block] @ rows.T > _IDENTICAL) & (classes[block, None] < classes)
+        pairs += [
             (start + int(row), int(clashing[row].argmax()))
             for row in np.flatnonzero(clashing.any(axis=1))
         ]
-    return twinned, conflicts
+    return pairs

@@ -23,6 +23,8 @@ def as_json(taught: TaughtModel) -> dict[str, Any]:
         "pictures": _sizes(taught),
         "tested": taught.evaluation.tested,
         "accuracy": taught.evaluation.accuracy,
+        "least_accuracy": taught.evaluation.least_accuracy,
+        "distinct": taught.evaluation.distinct(len(taught.labels)).tolist(),
         "confusion": taught.evaluation.confusion(len(taught.labels)).tolist(),
         "mistakes": [
             {"path": str(m.path), "label": m.label, "predicted": m.predicted, "score": m.score}
@@ -50,10 +52,19 @@ def print_report(taught: TaughtModel, console: Console) -> None:
     evaluation, mistakes = taught.evaluation, taught.mistakes
     say(f"Wrote {taught.model}: {len(taught.labels)} classes from {len(taught.pictures)} pictures")
     if evaluation.accuracy is None:
-        say("Cross-validated accuracy: unknown, since each class has only one picture", "bold")
+        why = "each class has only one picture"
+        if evaluation.tested:
+            why = "the pictures of a class are near copies of each other"
+        say(f"Cross-validated accuracy: unknown, since {why}", "bold")
     else:
         right = f"{evaluation.tested - len(mistakes)} of {evaluation.tested}"
         say(f"Cross-validated accuracy: {evaluation.accuracy:.1%} ({right})", "bold")
+        distinct = evaluation.distinct(len(taught.labels)).sum()
+        say(
+            f"With {distinct} distinct pictures, it may be as low as "
+            f"{evaluation.least_accuracy:.0%}, and lower in other light or weather"
+        )
+    if evaluation.tested:
         say()
         say("Confusion matrix (a row for each folder, a column for each answer)", "bold")
         console.print(_confusion(taught), soft_wrap=False)

@@ -81,7 +81,7 @@ def test_training_learns_what_class_means_cannot():
     embeddings[:, 0] += classes * 0.3
     embeddings[:, 2] += noise(200, seed=1) * 0.02
     accuracy = [
-        cross_validate(embeddings, classes, 2, TrainingOptions(steps=steps)).accuracy
+        1 - len(cross_validate(embeddings, classes, 2, TrainingOptions(steps=steps)).wrong) / 200
         for steps in (0, 200)
     ]
     assert accuracy[0] < 0.95 < accuracy[1]
@@ -127,7 +127,11 @@ def test_a_misfiled_picture_shows_in_the_confusion_matrix():
 
 @pytest.mark.parametrize(
     ("sizes", "spread", "expected"),
-    [([12, 12], 1, []), ([12, 3], 1, ["Too few pictures of b (3)"]), ([12, 12], 0.05, ["24 of"])],
+    [
+        ([12, 12], 1, []),
+        ([12, 3], 1, ["Too few pictures of b (3)"]),
+        ([12, 12], 0.05, ["Few pictures of a (1 of 12), b (1 of 12)"]),
+    ],
 )
 def test_warnings(sizes, spread, expected):
     embeddings, classes = clusters(sizes, spread)
@@ -135,6 +139,22 @@ def test_warnings(sizes, spread, expected):
     found = warnings(embeddings, evaluation, ["a", "b"], [])
     assert len(found) == len(expected)
     assert all(line.startswith(start) for line, start in zip(found, expected, strict=True))
+
+
+def test_near_copies_cannot_vouch_for_each_other():
+    """Twenty scenes with random classes: there is nothing to learn but the scenes themselves."""
+    scenes = np.repeat(np.arange(20), 10)
+    embeddings = noise(20, 64)[scenes] + 0.03 * noise(200, 64, seed=1)
+    evaluation = cross_validate(embeddings, scenes % 2, 2, TrainingOptions())
+    assert evaluation.distinct(2).tolist() == [10, 10]
+    assert evaluation.least_accuracy < evaluation.accuracy < 0.8
+
+
+def test_one_scene_for_each_class_has_no_accuracy_and_still_shows_a_misfiled_picture():
+    embeddings, classes = clusters([12, 12], 0.05)
+    classes[3] = 1
+    evaluation = cross_validate(embeddings, classes, 2, TrainingOptions())
+    assert (evaluation.accuracy, evaluation.wrong) == (None, [3])
 
 
 def test_one_picture_in_two_classes_is_named():
