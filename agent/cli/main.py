@@ -15,7 +15,7 @@ from agent.support.terminal import printable
 
 COMMANDS = (
     *("demo", "infer", "inspect", "run", "check", "watch", "bench", "doctor", "service"),
-    *("keygen", "push", "rollback", "fleet", "reset", "capture", "teach", "schema"),
+    *("keygen", "push", "rollback", "fleet", "reset", "capture", "teach", "eval", "schema"),
 )
 
 

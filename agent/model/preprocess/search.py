@@ -46,6 +46,16 @@ def search_feeding(
     return sorted(trials, key=lambda trial: (-trial.right, -round(trial.score, 3))), count
 
 
+def other_ranges(spec: ModelSpec) -> list[ModelSpec]:
+    """The same model under each other pixel range that it could take."""
+    present, *others = _plausible(spec)
+    return [
+        replace(spec, mean=replace(spec.mean, value=t.mean), std=replace(spec.std, value=t.std))
+        for t in others
+        if (t.fit, t.color) == (present.fit, present.color)
+    ]
+
+
 def _plausible(spec: ModelSpec) -> Iterator[FeedingTrial]:
     """The present feeding first. What the user has set stays as it is."""
 

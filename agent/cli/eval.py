@@ -1,0 +1,105 @@
+"""edgesight eval"""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from agent.cli.columns import columns
+from agent.cli.infer_output import note
+from agent.cli.loading import load_safely
+from agent.cli.options import (
+    FILE,
+    Number,
+    inference_options,
+    inference_settings,
+    model_settings,
+    set_option,
+)
+from agent.cli.progress import progress_bar
+from agent.evaluation import text
+from agent.evaluation.opening import open_data
+from agent.evaluation.page import write_page
+from agent.evaluation.run import Measured, evaluate
+from agent.support.errors import Failure
+from agent.support.terminal import printable
+
+
+@click.command("eval")
+@click.argument("model")
+@click.argument("data", type=FILE)
+@set_option
+@click.option("--split", metavar="NAME", help="The part of DATA.  [default: val, test, then train]")
+@click.option("--against", metavar="OLD", help="Compare with this model, and list what got worse.")
+@click.option("--against-set", multiple=True, metavar="KEY=VALUE", help="As --set, for OLD.")
+@click.option("--report", type=FILE, metavar="DIR", help="Write a page with curves and mistakes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option("--min", "least", type=Number(0, 1), metavar="SCORE", help="Exit 1 below this score.")
+@inference_options
+def command(
+    model: str,
+    data: Path,
+    assignments: tuple[str, ...],
+    split: str | None,
+    against: str | None,
+    against_set: tuple[str, ...],
+    report: Path | None,
+    as_json: bool,
+    least: float | None,
+    runtime: str,
+    threads: str,
+    tune: bool,
+) -> None:
+    """Measure a model on pictures with known answers.
+
+    DATA is a folder of pictures for each class, a YOLO data set or COCO JSON. The score is
+    accuracy, or with boxes mAP.
+    """
+    settings = model_settings(model, assignments)
+    old_settings = model_settings(against, against_set) if against else None
+    data_set, inference = open_data(data, split), inference_settings(runtime, threads, tune)
+    if report:
+        report.mkdir(parents=True, exist_ok=True)
+    loaded = load_safely(settings, inference)
+    old = load_safely(old_settings, inference) if old_settings else None
+    for warning in filter(None, (*loaded.spec.warnings, loaded.fallback)):
+        note(f"warning: {warning}")
+    with progress_bar("pictures", data_set.count) as update:
+        measured = evaluate(loaded, old, data_set, lambda: update(advance=1))
+    if as_json:
+        click.echo(_as_json(measured, data_set.source))
+    else:
+        _print(measured, data_set.source)
+    if report:
+        note(f"Wrote {write_page(report, f'{model} on {data_set.source}', measured)}")
+    scores = measured.scores
+    if least is not None and scores.score < least:
+        raise Failure(f"expected {scores.measure} of at least {least:g}, found {scores.score:g}")
+    if least is not None and measured.unreadable:
+        raise Failure(f"--min: expected to measure every picture; {measured.unreadable[0]}")
+
+
+def _print(measured: Measured, source: Path) -> None:
+    for line in (f"Data: {source}", *text.headlines(measured)):
+        click.echo(printable(line))
+    for table in text.tables(measured):
+        click.echo("\n".join(["", table.title, *columns(table.rows)]))
+    for line in text.notes(measured):
+        click.echo(f"\n{printable(line)}")
+
+
+def _as_json(measured: Measured, source: Path) -> bytes:
+    mistakes = [
+        {
+            "path": printable(verdict.path),
+            "missed": [truth.label for truth in verdict.missed],
+            "wrong": [finding.to_wire() for finding in verdict.wrong],
+        }
+        for verdict in measured.mistakes
+    ]
+    return msgspec.json.encode(
+        {"schema": 1, "data": printable(source), **msgspec.to_builtins(measured.scores)}
+        | {"mistakes": mistakes, "unreadable": list(map(printable, measured.unreadable))}
+        | {"ranges": measured.ranges, "better_range": measured.better_range}
+        | {"old": measured.old, "worse": measured.worse}
+    )

@@ -1,0 +1,1 @@
+"""Measures a model on pictures whose right answers are known."""
