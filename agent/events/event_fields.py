@@ -13,6 +13,7 @@ class EventFields(TypedDict):
     line: NotRequired[str]
     direction: NotRequired[str]
     count: NotRequired[int]
+    label_count: NotRequired[int]
     previous: NotRequired[str | None]
     score: NotRequired[float]
     box: NotRequired[Box]

@@ -1,18 +1,19 @@
 """Turns one camera's findings into events and a summary."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.config.camera import CameraSettings, line_directions
+from agent.config.camera import CameraSettings, Point, line_directions
 from agent.events.durations import lasted
 from agent.events.event_fields import EventFields
 from agent.events.top_label import TopLabel
 from agent.events.tracking import Track, Tracker
-from agent.events.zones import Area, Crossing, Stay, anchor_of
+from agent.events.zones import Crossing, Stay
+from agent.analysis.areas import Area, anchor_of
 from agent.model.findings import Finding, Findings
 from agent.model.tasks import Task
 from agent.video.frames import Size
@@ -27,6 +28,19 @@ class SceneView(NamedTuple):
     counts: dict[str, int]
     zones: dict[str, dict[str, int]]
     lines: dict[str, dict[str, int]]
+    #: By line, label and direction.
+    line_labels: dict[str, dict[str, dict[str, int]]]
+
+
+class _Zone(NamedTuple):
+    area: Area
+    labels: frozenset[str]
+    loiter: float | None
+
+
+class _Line(NamedTuple):
+    points: tuple[Point, Point]
+    labels: frozenset[str]
 
 
 @dataclass
@@ -41,17 +55,43 @@ class Scene:
     def __init__(
         self, settings: CameraSettings, task: Task, labels: Iterable[str], track_ids: Iterator[int]
     ) -> None:
-        self._settings = settings
-        self._areas = _areas(settings)
         behaviour = Task(task).behaviour
         self._top = None if behaviour.tracked else TopLabel()
         self._tracker = Tracker(track_ids.__next__, one_per_label=behaviour.by_pixel)
         self._places: dict[Track, _Places] = {}
-        self._line_counts: Counter[tuple[str, str]] = Counter()
+        #: By line, then label and direction.
+        self._line_counts: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         zeros = dict.fromkeys(labels, 0)
         self._zeros = zeros if len(zeros) <= MAX_ZERO_LABELS else {}
         self._recent: dict[str, int] = {}
         self._view: SceneView | None = None
+        self._adopt(settings)
+
+    def _adopt(self, settings: CameraSettings) -> None:
+        self._settings = settings
+        self._zones = {
+            name: _Zone(Area(zone.points), _folded(zone.labels), zone.loiter)
+            for name, zone in settings.zone_rules.items()
+        }
+        self._lines = {
+            name: _Line(line.points, _folded(line.labels))
+            for name, line in settings.line_rules.items()
+        }
+        self._tracker.confirm_faint = settings.confirm_faint
+        self._tracker.thresholds = {
+            label.strip().casefold(): rules.threshold
+            for label, rules in settings.filters.items()
+            if rules.threshold is not None
+        }
+
+    @property
+    def tracks(self) -> list[Track]:
+        """The live ones, confirmed or not."""
+        return self._tracker.tracks
+
+    def followed(self) -> dict[int, Track]:
+        """The track of each of the latest findings that has one, confirmed or not, by index."""
+        return {track.index: track for track in self.tracks if not track.misses}
 
     @property
     def settled(self) -> bool:
@@ -62,13 +102,24 @@ class Scene:
             track.id is not None
             and not track.misses
             and track.last_named >= track.last_seen
-            and all(stay.entered and not stay.outside for stay in where.stays.values())
+            and all(self._is_steady(zone, stay) for zone, stay in where.stays.items())
             for track, where in self._places.items()
             if track.id is not None or not track.faint
         )
 
+    def _is_steady(self, zone: str, stay: Stay) -> bool:
+        return stay.entered and not stay.outside and not self._starts_loitering(zone, stay)
+
+    def _starts_loitering(self, zone: str, stay: Stay) -> bool:
+        loiter = self._zones[zone].loiter
+        return (
+            loiter is not None
+            and not stay.loitered
+            and lasted(stay.since, stay.last_inside, loiter)
+        )
+
     def observe(
-        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0
+        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0, weak: Sequence[Finding] = ()
     ) -> list[EventFields]:
         settings = self._settings
         sparse = settings.trigger == "command"
@@ -77,14 +128,14 @@ class Scene:
             if not self._top.current:
                 self._view = None
             return self._note(self._top.observe(findings, clock, confirm, hold))
-        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold)
+        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold, weak)
         events = [event for track in ended for event in self._end(track)]
         for track in self._tracker.tracks:
             if track not in self._places:
                 self._places[track] = _Places()
             if track in confirmed:
                 events.append(_about(track, "appeared"))
-            if not track.misses:
+            if track.located:
                 events += self._cross_lines(track)
             events += self._visit_zones(track, clock, confirm, hold)
         return self._note(events)
@@ -100,8 +151,8 @@ class Scene:
 
     def still(self, clock: float) -> None:
         """A frame that the motion gate skipped: whatever was there still is."""
+        self._tracker.stay(clock)
         for track, where in self._places.items():
-            track.stay(clock)
             for stay in where.stays.values():
                 if not stay.outside:
                     stay.last_inside = track.last_seen
@@ -114,21 +165,22 @@ class Scene:
         return [event for track in tracks for event in self._end(track, reason)]
 
     def configure(self, settings: CameraSettings) -> list[EventFields]:
-        old, self._settings, self._view = self._settings, settings, None
-        self._areas = _areas(settings)
+        old, old_lines, self._view = self._settings, self._lines, None
+        self._adopt(settings)
         # After another crop, the same fractions are another place.
         events = self.close("reconfigured") if _framing(old) != _framing(settings) else []
-        zones = [name for name in old.zones if old.zones[name] != settings.zones.get(name)]
-        lines = [name for name in old.lines if old.lines[name] != settings.lines.get(name)]
+        points = settings.zone_points
+        moved = {name for name, before in old.zone_points.items() if before != points.get(name)}
+        lines = [name for name, before in old_lines.items() if before != self._lines.get(name)]
         for track, where in self._places.items():
-            for zone in zones:
-                events += self._leave(track, zone, "reconfigured")
+            for zone in list(where.stays):
+                if zone in moved or not _admits(self._zones[zone], track.label):
+                    events += self._leave(track, zone, "reconfigured")
             for line in lines:
                 where.crossings.pop(line, None)
                 where.crossed.pop(line, None)
         for line in lines:
-            for direction in line_directions(old.line_points[line]):
-                del self._line_counts[line, direction]
+            self._line_counts.pop(line, None)
         return events
 
     def view(self) -> SceneView:
@@ -157,39 +209,51 @@ class Scene:
         self._recent = dict.fromkeys(list(self._recent)[-MAX_RECENT_LABELS:], 0)
         zeros = {**self._zeros, **self._recent}
         if self._top:
-            return SceneView(label, {**zeros, **counts}, {}, {})
-        zones = {zone: dict(zeros) for zone in self._settings.zones}
+            return SceneView(label, {**zeros, **counts}, {}, {}, {})
+        zones = {
+            name: {label: 0 for label in zeros if _admits(zone, label)}
+            for name, zone in self._zones.items()
+        }
         for track in present:
             for zone, stay in self._places[track].stays.items():
                 zones[zone][track.label] = zones[zone].get(track.label, 0) + stay.entered
-        lines = {
-            name: {way: self._line_counts[name, way] for way in line_directions(line)}
-            for name, line in self._settings.line_points.items()
-        }
-        return SceneView(label, {**zeros, **counts}, zones, lines)
+        lines, line_labels = {}, {}
+        for name, line in self._lines.items():
+            ways, crossings = line_directions(line.points), self._line_counts[name]
+            lines[name] = {way: self._line_total(name, way) for way in ways}
+            line_labels[name] = {
+                crosser: {way: crossings[crosser, way] for way in ways} for crosser, _ in crossings
+            }
+        return SceneView(label, {**zeros, **counts}, zones, lines, line_labels)
+
+    def _line_total(self, line: str, direction: str) -> int:
+        return sum(count for (_, way), count in self._line_counts[line].items() if way == direction)
 
     def _cross_lines(self, track: Track) -> Iterator[EventFields]:
-        where, point = self._places[track], anchor_of(track.rect, self._settings.anchor)
-        for name, line in self._settings.line_points.items():
+        where, point = self._places[track], anchor_of(track.steadied, self._settings.anchor)
+        for name, line in self._lines.items():
             if name not in where.crossings:
-                where.crossings[name] = Crossing(line)
-            direction = where.crossings[name].move(point, track.rect)
+                where.crossings[name] = Crossing(line.points)
+            direction = where.crossings[name].move(point, track.steadied)
             # A candidate that crosses and comes back has crossed nothing.
             if direction and where.crossed.pop(name, direction) == direction:
                 where.crossed[name] = direction
-            if track.id is not None and (direction := where.crossed.pop(name, None)):
-                self._line_counts[name, direction] += 1
+            if track.id is None:
+                continue
+            if (direction := where.crossed.pop(name, None)) and _admits(line, track.label):
+                self._line_counts[name][track.label, direction] += 1
                 crossed = _about(track, "crossed")
                 crossed["line"], crossed["direction"] = name, direction
-                crossed["count"] = self._line_counts[name, direction]
+                crossed["count"] = self._line_total(name, direction)
+                crossed["label_count"] = self._line_counts[name][track.label, direction]
                 yield crossed
 
     def _visit_zones(
         self, track: Track, clock: float, confirm: float, hold: float
     ) -> Iterator[EventFields]:
         stays, point = self._places[track].stays, anchor_of(track.rect, self._settings.anchor)
-        for name, area in self._areas.items():
-            if not track.misses and area.contains(point):
+        for name, zone in self._zones.items():
+            if not track.misses and _admits(zone, track.label) and zone.area.contains(point):
                 stay = stays.setdefault(name, Stay(clock, clock))
                 stay.last_inside, stay.outside = clock, False
                 if not stay.entered and track.id is not None and lasted(stay.since, clock, confirm):
@@ -197,6 +261,11 @@ class Scene:
                     entered = _about(track, "entered")
                     entered["zone"] = name
                     yield entered
+                if stay.entered and self._starts_loitering(name, stay):
+                    stay.loitered = True
+                    loitering = _about(track, "loitering", clock - stay.since)
+                    loitering["zone"] = name
+                    yield loitering
             elif name in stays:
                 stays[name].outside |= not track.misses
                 if stays[name].is_over(clock, hold):
@@ -231,8 +300,12 @@ def _about(
     return event
 
 
-def _areas(settings: CameraSettings) -> dict[str, Area]:
-    return {name: Area(polygon) for name, polygon in settings.zone_points.items()}
+def _folded(labels: Iterable[str]) -> frozenset[str]:
+    return frozenset(label.strip().casefold() for label in labels)
+
+
+def _admits(place: _Zone | _Line, label: str) -> bool:
+    return not place.labels or label.casefold() in place.labels
 
 
 def _framing(settings: CameraSettings) -> tuple[object, ...]:
