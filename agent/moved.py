@@ -196,10 +196,10 @@ MOVED: dict[str, tuple[str, ...]] = {
     ),
     "vision.sources.web": ("video.sources.web",),
     "vision.top_label": ("events.top_label",),
-    "vision.tracking": ("events.tracking",),
+    "vision.tracking": ("events.tracking", "events.movement"),
     "vision.trial": ("worker.trial",),
     "vision.worker": ("worker.main",),
-    "vision.zones": ("events.zones",),
+    "vision.zones": ("events.zones", "analysis.areas"),
 }
 
 

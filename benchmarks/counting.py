@@ -1,14 +1,8 @@
 """How well people are counted across lines, against MOTChallenge's ground truth."""
 
-import itertools
-import os
-import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 from agent.config.camera import CameraSettings
-from agent.events.scene import Scene
 
 LINES = {f"x{tenth}": ((tenth / 10, 0.0), (tenth / 10, 1.0)) for tenth in range(2, 9)}
 CAMERA = CameraSettings(source="0", lines=LINES)

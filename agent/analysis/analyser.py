@@ -1,5 +1,7 @@
 """Finds what is in one camera's frames."""
 
+from agent.analysis.rules import PlaceRules, with_thresholds
+from agent.config.camera import CameraSettings
 from agent.model.findings import Findings
 from agent.model.loading import Model
 from agent.video.frames import Frame, Size
@@ -12,8 +14,10 @@ class Analyser:
     models, and its caller need know only what is declared here.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, settings: CameraSettings | None = None) -> None:
+        settings = settings or CameraSettings(source="0")
+        self._model = with_thresholds(model, settings)
+        self._places = PlaceRules(settings)
         #: What the findings mean, and the model that results name.
         self.spec = model.spec
         #: Does most of the work: as many frames are analysed at once as it has interpreters.
@@ -23,4 +27,4 @@ class Analyser:
 
     def analyse(self, frame: Frame) -> Findings:
         """Findings in pixels of `frame.size`."""
-        return self._model.find(frame.image, frame.size)
+        return self._places.apply(self._model.find(frame.image, frame.size), frame.size)

@@ -1,6 +1,7 @@
 """Settings that say which findings count, where, and when."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -42,6 +43,25 @@ class LineSettings(Section, frozen=True):
     points: tuple[Point, Point]
     #: Empty means any.
     labels: Labels = ()
+
+
+def folded(label: str) -> str:
+    """The form in which a setting's label is compared with a model's."""
+    return label.strip().casefold()
+
+
+def admits(labels: Sequence[str], label: str) -> bool:
+    """Whether a zone or a line with these `labels` takes notice of this one."""
+    return not labels or folded(label) in map(folded, labels)
+
+
+def thresholds_of(filters: Mapping[str, FilterSettings]) -> dict[str, float]:
+    """By folded label."""
+    return {
+        folded(label): rules.threshold
+        for label, rules in filters.items()
+        if rules.threshold is not None
+    }
 
 
 def read_period(text: str) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import msgspec
 
 from agent.config.documents import parse_document
 from agent.daemon.device import RunningDevice
+from agent.daemon.pauses import LastingPauses
 from agent.daemon.publisher import Publisher
 from agent.daemon.replies import Replies
 from agent.daemon.worker_control import WorkerControl
@@ -53,7 +54,10 @@ class Commands:
             "pause": self._pause,
             "resume": self._resume,
         }
-        self.paused: set[str] = set()
+        self._lasting = LastingPauses(device.settings.state_path, device.problems)
+        self.paused = self._lasting.cameras & device.settings.cameras.keys()
+        if self.paused:
+            worker.pause(self.paused)
         link.subscribe(device.topics.command, self._received)
 
     def add_to_state(self, state: State) -> None:
@@ -137,10 +141,16 @@ class Commands:
         return {"camera": camera, "topic": self._device.topics.snapshot(camera), "size": len(jpeg)}
 
     async def _pause(self, command: Command) -> object:
-        return self._set_paused(self.paused | self._named_or_all(command))
+        cameras = self._named_or_all(command)
+        result = self._set_paused(self.paused | cameras)
+        await self._lasting.change(add=cameras if command.persist else set(), remove=set())
+        return result
 
     async def _resume(self, command: Command) -> object:
-        return self._set_paused(self.paused - self._named_or_all(command))
+        cameras = self._named_or_all(command)
+        result = self._set_paused(self.paused - cameras)
+        await self._lasting.change(add=set(), remove=cameras)
+        return result
 
     def _set_paused(self, cameras: set[str]) -> object:
         self.paused = cameras

@@ -148,4 +148,5 @@ def _emptied(summary: Summary, now: str) -> Summary | None:
         counts=dict.fromkeys(summary.counts, 0),
         zones={zone: dict.fromkeys(counts, 0) for zone, counts in summary.zones.items()},
         lines=summary.lines,
+        line_labels=summary.line_labels,
     )

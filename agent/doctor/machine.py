@@ -13,18 +13,18 @@ from agent.daemon.board import SYS, UNDER_VOLTAGE, earlier_throttling, firmware_
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
 from agent.messages.payloads import timestamp
 from agent.runtime.edgetpu.host import page_size_problem
+from agent.support.clock import is_before_install
 
 FULL_BYTES = 10e6
 DISK_REMEDY = "make room, for example with sudo journalctl --vacuum-size=20M and sudo apt clean"
 #: A Raspberry Pi starts to throttle at 80 °C.
 WARM_CELSIUS, HOT_CELSIUS = 75, 85
-_DAY = 86_400
 _CLOCK_UNSYNCHRONISED = 5
 
 
 def check_clock() -> Verdict:
     now, remedy = time.time(), "run sudo timedatectl set-ntp true, and let it reach a time server"
-    if now < Path(__file__).stat().st_mtime - _DAY:
+    if is_before_install(now):
         detail = f"{timestamp(now)} is before edgesight was installed, so certificates will fail"
         return failed("clock", detail, remedy)
     # With every field zero, adjtimex changes nothing and returns the clock's state.

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent.analysis.areas import Area, anchor_of
 from agent.config.camera import CameraSettings, Point, line_directions
+from agent.config.rules import folded, thresholds_of
 from agent.events.durations import lasted
 from agent.events.event_fields import EventFields
 from agent.events.top_label import TopLabel
 from agent.events.tracking import Track, Tracker
 from agent.events.zones import Crossing, Stay
-from agent.analysis.areas import Area, anchor_of
 from agent.model.findings import Finding, Findings
 from agent.model.tasks import Task
 from agent.video.frames import Size
@@ -78,11 +79,7 @@ class Scene:
             for name, line in settings.line_rules.items()
         }
         self._tracker.confirm_faint = settings.confirm_faint
-        self._tracker.thresholds = {
-            label.strip().casefold(): rules.threshold
-            for label, rules in settings.filters.items()
-            if rules.threshold is not None
-        }
+        self._tracker.thresholds = thresholds_of(settings.filters)
 
     @property
     def tracks(self) -> list[Track]:
@@ -119,7 +116,12 @@ class Scene:
         )
 
     def observe(
-        self, findings: Sequence[Finding], size: Size, clock: float, threshold: float = 0.0, weak: Sequence[Finding] = ()
+        self,
+        findings: Sequence[Finding],
+        size: Size,
+        clock: float,
+        threshold: float = 0.0,
+        weak: Sequence[Finding] = (),
     ) -> list[EventFields]:
         settings = self._settings
         sparse = settings.trigger == "command"
@@ -128,7 +130,9 @@ class Scene:
             if not self._top.current:
                 self._view = None
             return self._note(self._top.observe(findings, clock, confirm, hold))
-        confirmed, ended = self._tracker.update(findings, size, clock, confirm, hold, threshold, weak)
+        confirmed, ended = self._tracker.update(
+            findings, size, clock, confirm, hold, threshold, weak
+        )
         events = [event for track in ended for event in self._end(track)]
         for track in self._tracker.tracks:
             if track not in self._places:
@@ -301,11 +305,11 @@ def _about(
 
 
 def _folded(labels: Iterable[str]) -> frozenset[str]:
-    return frozenset(label.strip().casefold() for label in labels)
+    return frozenset(map(folded, labels))
 
 
 def _admits(place: _Zone | _Line, label: str) -> bool:
-    return not place.labels or label.casefold() in place.labels
+    return not place.labels or folded(label) in place.labels
 
 
 def _framing(settings: CameraSettings) -> tuple[object, ...]:

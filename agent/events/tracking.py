@@ -4,10 +4,11 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from agent.analysis.rects import Rect, SortedRects
+from agent.config.rules import folded
 from agent.events.assignment import assign
 from agent.events.durations import lasted
 from agent.events.movement import Movement
-from agent.analysis.rects import Rect, SortedRects
 from agent.model.findings import Finding
 from agent.video.frames import Size
 
@@ -41,7 +42,7 @@ WEAK_OVERLAP = 0.4
 STILL_SECONDS = 1.0
 UNMOVED_OVERLAP = 0.7
 #: Its box may stray so far, and it may set off with this acceleration, in sizes and seconds.
-STILL_REACH = 0.35
+STILL_REACH = 0.45
 MOST_ACCELERATION = 6.0
 #: A faint candidate has not moved, nor cleared the threshold by this share of its distance to 0
 #: or 1. Furniture that scores so comes and goes all day, so it must be found for longer.
@@ -119,7 +120,7 @@ class Tracker:
         self.tracks: list[Track] = []
         #: `confirm` for faint candidates.
         self.confirm_faint = FAINT_SECONDS
-        #: Of the labels that have their own, in lower case.
+        #: Of the labels that have their own, by folded label.
         self.thresholds: Mapping[str, float] = {}
         self._next_id = next_id
         self._one_per_label = one_per_label
@@ -143,7 +144,8 @@ class Tracker:
         rects = [Rect.of(finding, size) for finding in findings]
         for track in self.tracks:
             track.movement.advance(clock)
-        crowded, doubles = self._crowded(), {}
+        crowded = self._crowded()
+        doubles: dict[int, int] = {}
         if self._one_per_label:
             matches = self._match_labels(findings)
         else:
@@ -171,7 +173,7 @@ class Tracker:
         confirmed = []
         for track in self.tracks:
             if track.id is None:
-                track.weigh(self.thresholds.get(track.finding.label.casefold(), threshold))
+                track.weigh(self.thresholds.get(folded(track.finding.label), threshold))
                 if self._is_due(track, clock, confirm, hold):
                     track.id = self._next_id()
                     confirmed.append(track)
@@ -201,7 +203,12 @@ class Tracker:
         }
 
     def _match(
-        self, findings: Sequence[Finding], rects: list[Rect], doubles: dict[int, int], nested: set[int], reaches: list[float]
+        self,
+        findings: Sequence[Finding],
+        rects: list[Rect],
+        doubles: dict[int, int],
+        nested: set[int],
+        reaches: list[float],
     ) -> dict[int, Track]:
         """The pairing that is the least surprise as a whole."""
         costs, by_x = {}, SortedRects(rects)
@@ -211,16 +218,25 @@ class Tracker:
                 renamed = findings[index].label != track.label
                 if renamed and expected.overlap(rect) < SAME_OBJECT_OVERLAP:
                     continue
-                if index in doubles and track.id is None:
+                # Of an object's boxes, a lesser one serves only to keep a confirmed label.
+                if index in doubles and (
+                    track.id is None or renamed or findings[doubles[index]].label == track.label
+                ):
                     continue
                 if expected.distance(rect) > reach and expected.nesting(rect) < NESTED_SHARE:
                     continue
                 if (cost := track.movement.surprise(rect)) <= MOST_SURPRISE:
                     cost += CANDIDATE_COST * (track.id is None) + OTHER_LABEL_COST * renamed
-                    cost += SECOND_FIND_COST * (index in doubles or index in nested)
+                    cost += SECOND_FIND_COST * (index in nested)
                     choices.append((cost, index))
             costs[number] = {index: cost for cost, index in heapq.nsmallest(MAX_CHOICES, choices)}
-        return {index: self.tracks[row] for index, row in assign(costs, UNPAIRED_COST).items()}
+        matches = {index: self.tracks[row] for index, row in assign(costs, UNPAIRED_COST).items()}
+        repeated = {doubles[index] for index in matches if index in doubles}
+        return {
+            index: track
+            for index, track in matches.items()
+            if track.id is not None or index not in repeated
+        }
 
     def _reach(self, track: Track, clock: float, crowded: bool) -> float:
         reach = min(REACH + REACH_PER_SECOND * (clock - track.last_seen), MOST_REACH)

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from agent.analysis.rects import Rect
 from agent.config.camera import Point, line_directions
 from agent.events.durations import lasted
-from agent.analysis.rects import Rect
 
 #: A line counts as crossed once the anchor is beyond it by this share of the box, within
 #: these bounds, so that a box that trembles on the line crosses nothing.

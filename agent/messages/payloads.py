@@ -97,6 +97,7 @@ class Event(Header, kw_only=True):
     line: str | UnsetType = UNSET
     direction: str | UnsetType = UNSET
     count: int | UnsetType = UNSET
+    label_count: int | UnsetType = UNSET
     previous: str | UnsetType | None = UNSET
     head: str | UnsetType = UNSET
     score: float | UnsetType = UNSET
@@ -117,6 +118,8 @@ class Summary(Payload, kw_only=True):
     counts: dict[str, int] = {}
     zones: dict[str, dict[str, int]] = {}
     lines: dict[str, dict[str, int]] = {}
+    #: `lines` by label, then direction. Only with lines, and for labels that have crossed.
+    line_labels: dict[str, dict[str, dict[str, int]]] | UnsetType = UNSET
     #: By label, how many of those present have each sub-label. Only with `classify`.
     sub_labels: dict[str, dict[str, int]] | UnsetType = UNSET
     #: The label of each head, for a model with several.
@@ -134,6 +137,8 @@ class CameraState(Struct, kw_only=True):
     skipped: int = 0
     size: tuple[int, int] | None = None
     paused: bool = False
+    #: With a schedule: `inside`, `outside`, or `clock_unset`, in which the camera runs.
+    schedule: str | UnsetType = UNSET
 
 
 class ModelState(Struct, kw_only=True):
@@ -188,6 +193,8 @@ class Command(Struct, kw_only=True):
     id: CommandId = None
     camera: str | None = None
     annotate: bool | None = None
+    #: For `pause`: it outlasts a restart.
+    persist: bool = False
 
 
 class Reply(Payload, kw_only=True):

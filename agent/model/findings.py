@@ -78,6 +78,7 @@ class Findings(Struct, frozen=True):
     items: tuple[Finding, ...] = ()
     best: Finding | None = None  # the highest score seen, even below the threshold
     mask: Mask | None = None
+    weak: tuple[Finding, ...] = ()  # below the threshold; they only help to follow a track
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.items)

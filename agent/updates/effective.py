@@ -17,7 +17,7 @@ from agent.updates.machine import Push
 from agent.updates.store import Store
 
 #: Model settings that only filter a model's answers, and so need no test and no probation.
-LIGHT_KEYS = ("threshold", "top_k", "classes", "ignore", "iou")
+LIGHT_KEYS = ("threshold", "top_k", "classes", "ignore", "iou", "rename")
 
 
 def effective_settings(local: LocalConfig) -> tuple[Settings, list[str]]:

@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import replace
 
+from msgspec import UNSET
+
 from agent.config.camera import CameraSettings
 from agent.events.pictures import encode_view
 from agent.messages.payloads import CameraPhase, CameraState
@@ -16,6 +18,7 @@ from agent.worker.jobs import Job, Route
 from agent.worker.output import CameraOutput
 from agent.worker.reporter import ReporterSetup
 from agent.worker.requests import REQUEST_SECONDS, FrameRequest, WaitingRequests
+from agent.worker.schedule import Standing, standing
 from agent.worker.selection import FrameSelector
 
 #: Frames that were dozed through wait for a slow model until they are this much overdue.
@@ -32,6 +35,7 @@ class Camera:
         self.name = name
         self.settings = settings
         self.paused = False
+        self._schedule: Standing | None = None
         #: Until its model has had a first chance to load, a trigger waits for it.
         self.awaits_model = True
         self.errors = InternalErrors()
@@ -52,8 +56,15 @@ class Camera:
         return self.queue.route
 
     @property
+    def _is_off(self) -> bool:
+        return self.paused or self._schedule == "outside"
+
+    def check_schedule(self) -> None:
+        self._schedule = standing(self.settings.schedule)
+
+    @property
     def ready(self) -> bool:
-        return self.route is not None and not self.paused
+        return self.route is not None and not self._is_off
 
     @property
     def least_size(self) -> Size | None:
@@ -61,7 +72,7 @@ class Camera:
 
     def wants(self, run: SourceRun, clock: float, every_frame: bool) -> bool:
         """Asked for each frame that the source grabs, before it is decoded."""
-        self._selector.advance(run, clock, None if self.paused else self.route, every_frame)
+        self._selector.advance(run, clock, None if self._is_off else self.route, every_frame)
         return self._selector.is_due or self._refreshes or bool(self._requests.waiting)
 
     @property
@@ -114,7 +125,7 @@ class Camera:
         route = self.route
         if self._requests.waiting:
             return None
-        if route is None or self.paused:
+        if route is None or self._is_off:
             return math.inf
         if route.settings.trigger == "command":
             return None if route.named.probation else math.inf
@@ -126,7 +137,7 @@ class Camera:
 
     def sees_change(self, original: Frame) -> bool:
         route = self.route
-        if route is None or self.paused or route.settings.trigger == "command":
+        if route is None or self._is_off or route.settings.trigger == "command":
             return False
         return self._selector.sees_change(arrange(original, route.settings))
 
@@ -169,8 +180,8 @@ class Camera:
         if source.state == "ended":
             return "has come to the end of its source"
         if isinstance(request, Trigger) and not self.ready:
-            if self.paused:
-                return "is paused"
+            if self._is_off:
+                return "is paused" if self.paused else "is outside its schedule"
             if not self.awaits_model:
                 return "has no model running"
             return "is still loading its model" if overdue else None
@@ -178,6 +189,7 @@ class Camera:
 
     def report(self, source: CaptureStatus, now: float) -> CameraState:
         """Also the camera's housekeeping, twice a second."""
+        self.check_schedule()
         self._refuse_hopeless(source, now)
         state, meter = self._state(source), self.output.meter
         if self.queue.idle:
@@ -198,6 +210,7 @@ class Camera:
             inferences=meter.count,
             skipped=self._skipped,
             size=self._size,
+            schedule=self._schedule or UNSET,
         )
 
     def _state(self, source: CaptureStatus) -> CameraPhase:
@@ -205,7 +218,7 @@ class Camera:
             return "ended" if self.queue.idle else "running"
         if source.state == "failed":
             return "failed"
-        if self.paused:
+        if self._is_off:
             return "paused"
         if self._broken and self.errors.problem:
             return "failed"

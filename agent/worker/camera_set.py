@@ -76,6 +76,7 @@ class CameraSet:
         sources = {}
         for name, camera in cameras.items():
             camera.settings, camera.paused = settings.cameras[name], name in self._paused
+            camera.check_schedule()
             if camera.settings.shares is None:
                 sharers = [other for other, each in settings.cameras.items() if each.shares == name]
                 users = [name, *sharers]
@@ -155,4 +156,6 @@ def _route(camera: Camera, plan: Configure, models: dict[str, NamedModel]) -> Ro
     named = models.get(plan.settings.model_of(camera.name) or "")
     if named is None or named.model is None:
         return None
-    return Route(camera.settings, Analyser(named.model), named, plan.config_version)
+    return Route(
+        camera.settings, Analyser(named.model, camera.settings), named, plan.config_version
+    )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
+
 from agent.events.event_fields import EventFields
 from agent.events.pictures import PictureTaker
 from agent.events.scene import Scene, SceneView
@@ -72,7 +74,7 @@ class CameraReporter:
         if self._run and self._run.source != run.source:
             self._send_events(self._scene.close("reconfigured"))
         threshold = self._route.analyser.spec.threshold.value
-        changes = self._scene.observe(found.items, frame.size, frame.clock, threshold)
+        changes = self._scene.observe(found.items, frame.size, frame.clock, threshold, found.weak)
         found = self._scene.with_tracks(found)
         self._run, self.latest = run, (frame, found)
         header = self._header(frame)
@@ -131,6 +133,7 @@ class CameraReporter:
             counts=view.counts,
             zones=view.zones,
             lines=view.lines,
+            line_labels=view.line_labels or UNSET,
         )
 
     def _header(self, frame: Frame) -> dict[str, Any]:

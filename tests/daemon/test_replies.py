@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -26,6 +27,7 @@ class Desk:
         self.settings = SimpleNamespace(
             cameras={"front": SimpleNamespace(trigger="command", snapshot=True)},
             inference=SimpleNamespace(timeout=0.01),
+            state_path=Path("/nonexistent"),
         )
         self.commands = commands.Commands(self, self, self, self, lambda: None)
 

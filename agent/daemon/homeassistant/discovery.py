@@ -107,7 +107,10 @@ def _findings(
 ) -> Iterator[Entity]:
     wanted, classify = _own_settings(device).labels, device.settings.cameras[name].classify
     labels, task = device.labels[model], device.tasks[model]
-    yield from camera.findings(task, choose_labels(labels, task, wanted, classify))
+    settings = device.settings.cameras[name]
+    named = [label for zone in settings.zone_rules.values() for label in zone.labels]
+    named += [label for line in settings.line_rules.values() for label in line.labels]
+    yield from camera.findings(task, choose_labels(labels, task, wanted, [*classify, *named]))
     for asked, second in classify.items():
         names = choose_labels(device.labels.get(second, ()), Task.CLASSIFICATION, wanted)
         for label in choose_labels(labels, task, [asked]):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, get_args
 
 from agent.config.camera import CameraSettings, EventType, line_directions
+from agent.config.rules import admits
 from agent.messages.topics import Topics
 from agent.model.tasks import Task
 
@@ -21,14 +22,14 @@ Entity = tuple[str, Component]
 
 
 def choose_labels(
-    labels: Sequence[str], task: str, wanted: Sequence[str] | None, classified: Iterable[str] = ()
+    labels: Sequence[str], task: str, wanted: Sequence[str] | None, named: Iterable[str] = ()
 ) -> list[str]:
-    """The labels that get entities of their own. `classified` have a second model."""
+    """The labels that get entities of their own. `named` are in the camera's settings."""
     distinct = list(dict.fromkeys(labels))
     if wanted is None:
         if len(distinct) <= MAX_AUTOMATIC_LABELS:
             return distinct
-        wanted = (*USUAL_LABELS, *classified) if Task(task).behaviour.tracked else ()
+        wanted = (*USUAL_LABELS, *named) if Task(task).behaviour.tracked else ()
     folded = {label.strip().casefold() for label in wanted}
     return [label for label in distinct if label.casefold() in folded]
 
@@ -212,9 +213,16 @@ class CameraEntities:
             yield self._total(zone, counts)
         for line in self._settings.lines:
             yield from self._crossings(line)
+        zones = self._settings.zone_rules
         for zone, counts in places.items():
             for label in labels:
-                yield from self._presence(zone, counts, label)
+                if zone is None or admits(zones[zone].labels, label):
+                    yield from self._presence(zone, counts, label)
+        for line, rules in self._settings.line_rules.items():
+            # With one label, the line's own totals are that label's.
+            if len(admitted := [label for label in labels if admits(rules.labels, label)]) > 1:
+                for label in admitted:
+                    yield from self._crossings(line, label)
 
     def sub_labels(self, label: str, model: str, names: Sequence[str]) -> Iterator[Entity]:
         """What the second model calls the objects of one label, and whether each name is seen."""
@@ -269,14 +277,16 @@ class CameraEntities:
             icon="mdi:counter",
         )
 
-    def _crossings(self, line: str) -> Iterator[Entity]:
+    def _crossings(self, line: str, *label: str) -> Iterator[Entity]:
+        """Of all objects, or of one label."""
+        totals = "value_json.get('line_labels', {})" if label else "value_json.lines"
+        totals += "".join(f".get({_literal(key)}, {{}})" for key in (line, *label))
         for direction in line_directions(self._settings.line_points[line]):
-            count = f"value_json.lines.get({_literal(line)}, {{}}).get({_literal(direction)}, 0)"
             yield self._from_summary(
                 "sensor",
-                [line, direction, "crossings"],
-                f"{line} {direction}",
-                _value(count),
+                [line, *label, direction, "crossings"],
+                " ".join((line, *label, direction)),
+                _value(f"{totals}.get({_literal(direction)}, 0)"),
                 state_class="total_increasing",
                 icon="mdi:swap-horizontal",
             )

@@ -17,13 +17,18 @@ def unmatched_labels(settings: Settings, specs: Mapping[str, ModelSpec]) -> dict
         for key, rules in (("snapshot", camera.snapshot), ("save", camera.save)):
             if not isinstance(rules, bool) and rules.labels and (model := settings.model_of(name)):
                 asked[f"cameras.{name}.{key}.labels"] = rules.labels, [model]
+        if model := settings.model_of(name):
+            asked[f"cameras.{name}.filters"] = list(camera.filters), [model]
+            for key, places in (("zones", camera.zone_rules), ("lines", camera.line_rules)):
+                for place, each in places.items():
+                    asked[f"cameras.{name}.{key}.{place}.labels"] = each.labels, [model]
     if not isinstance(settings.homeassistant, bool) and settings.homeassistant.labels:
         used = filter(None, dict.fromkeys(map(settings.model_of, settings.cameras)))
         asked[HOME_ASSISTANT] = settings.homeassistant.labels, list(used)
     return {
         key: problem
         for key, (wanted, models) in asked.items()
-        if models and all(model in specs for model in models)
+        if wanted and models and all(model in specs for model in models)
         if (problem := _never_reported(wanted, {model: specs[model] for model in models}))
     }
 
@@ -42,7 +47,16 @@ def _never_reported(wanted: Iterable[str], specs: Mapping[str, ModelSpec]) -> st
         return None
     known = {label.casefold() for spec in specs.values() for label in spec.labels}
 
+    renamed = {
+        old.casefold(): new
+        for spec in specs.values()
+        for old, new in zip((spec.unfiltered or spec).labels, spec.labels, strict=True)
+        if old != new
+    }
+
     def explained(name: str) -> str:
+        if new := renamed.get(name.casefold()):
+            return f"{name!r} (renamed to {new!r})"
         if name.casefold() in known:
             return f"{name!r} (left out by classes or ignore)"
         near = nearest(name, reported)
