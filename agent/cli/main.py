@@ -15,7 +15,19 @@ from agent.support.terminal import printable
 
 COMMANDS = (
     *("demo", "infer", "inspect", "run", "check", "watch", "bench", "doctor", "service"),
-    *("keygen", "push", "rollback", "fleet", "reset", "capture", "teach", "eval", "schema"),
+    *(
+        "keygen",
+        "push",
+        "rollback",
+        "diff",
+        "apply",
+        "fleet",
+        "reset",
+        "capture",
+        "teach",
+        "eval",
+        "schema",
+    ),
 )
 
 

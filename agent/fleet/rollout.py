@@ -54,6 +54,11 @@ class RolloutOptions:
     unattended: bool = False
 
 
+def some_names(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_IN_A_NOTE
+    return ", ".join(names[:MAX_NAMES_IN_A_NOTE]) + f" and {more:,} more" * (more > 0)
+
+
 class Rollout:
     def __init__(
         self,
@@ -119,9 +124,7 @@ class Rollout:
             delivery.planned = None
             self._sender.update(delivery)
         for note, names in noted.items():
-            more = len(names) - MAX_NAMES_IN_A_NOTE
-            who = ", ".join(names[:MAX_NAMES_IN_A_NOTE]) + f" and {more} more" * (more > 0)
-            self._view.note(f"{who}: {note}")
+            self._view.note(f"{some_names(names)}: {note}")
         if self.id:
             self._view.note(f"rollout {self.id}")
 

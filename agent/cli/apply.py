@@ -1,0 +1,111 @@
+"""`edgesight apply`."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.cli.options import FILE, mqtt_settings
+from agent.cli.rollout_view import Lines, choose_view
+from agent.cli.sending import (
+    header_options,
+    make_signer,
+    picture_reader,
+    read_stage_options,
+    report,
+    roll_out,
+    run_until_signal,
+    signing_options,
+    stage_options,
+)
+from agent.config.mqtt import MqttSettings
+from agent.fleet.broker import Broker
+from agent.fleet.comparing import PRESENCE_KINDS, gather
+from agent.fleet.devices import Device
+from agent.fleet.fleet_file import FleetFile
+from agent.fleet.keeping import Keeper
+from agent.fleet.rollout import RolloutOptions, some_names
+from agent.support.errors import EdgesightError, InputError
+
+FILE_CHECK_SECONDS = 1.0
+
+Load = Callable[[], tuple[FleetFile, RolloutOptions]]
+
+
+@click.command("apply")
+@click.argument("file", type=FILE)
+@click.option("--watch", is_flag=True, help="Keep running: serve newcomers, and follow the file.")
+@stage_options
+@signing_options
+def command(file: Path, watch: bool, **options: Any) -> None:
+    """Give each device the whole overlay that a fleet file describes.
+
+    Exit status: 0 done, 1 failed or refused, 2 bad input, 3 still pending.
+    """
+    if watch and options["dry_run"]:
+        raise InputError("--watch: expected no --dry-run beside it, found one")
+    staging = read_stage_options(options)
+    mqtt = mqtt_settings(options["broker"], options["config"])
+    signer = make_signer(options["key"], options["trust"])
+    view = Lines() if watch and not options["as_json"] else choose_view(options["as_json"])
+
+    def load() -> tuple[FleetFile, RolloutOptions]:
+        fleet = FleetFile(file)
+        if read_picture := picture_reader(options):
+            fleet.try_models(read_picture, view.note)
+        files, header = fleet.push_files.for_broker, header_options(options)
+        return fleet, RolloutOptions(
+            fleet, signer, files, header, **staging, whole_fleet=True, unattended=watch
+        )
+
+    if watch:
+        _watch(mqtt, load, view)
+        return
+    fleet, rollout_options = load()
+
+    async def choose(broker: Broker) -> tuple[list[Device], RolloutOptions]:
+        covered, others = await gather(broker, fleet, PRESENCE_KINDS)
+        if others:
+            view.note(f"{some_names([d.name for d in others])}: not in the file, so left alone")
+        return covered, rollout_options
+
+    sys.exit(roll_out(mqtt, choose, view)[0])
+
+
+def _watch(mqtt: MqttSettings, load: Load, view: Lines) -> None:
+    """Files are read outside the event loop, since a model is tried in a forked child."""
+    keeper = Keeper(mqtt, view, lambda rollout: report(rollout, rollout.exit_status, view))
+    fleet, options = load()
+
+    async def keep_until_edited() -> None:
+        keeping = asyncio.create_task(keeper.run(fleet, options))
+        edited = asyncio.create_task(_until_edited({fleet.path, *fleet.push_files.paths}))
+        try:
+            done, _ = await asyncio.wait([keeping, edited], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            keeping.cancel()
+            edited.cancel()
+            await asyncio.wait([keeping, edited])
+
+    while not run_until_signal(keep_until_edited()):
+        try:
+            fleet, options = load()
+        except EdgesightError as error:
+            view.note(f"{error}; the file as it was last read still counts")
+
+
+async def _until_edited(paths: Collection[Path]) -> None:
+    """Returns once they have changed and come to rest, so that none is read half written."""
+
+    def stamps() -> list[object]:
+        stats = (path.stat() if path.exists() else None for path in paths)
+        return [stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+    first = last = now = stamps()
+    while now == first or now != last:
+        await asyncio.sleep(FILE_CHECK_SECONDS)
+        last, now = now, stamps()

@@ -1,0 +1,120 @@
+"""Compares the devices on a broker with a fleet file. It needs no key, and verifies nothing."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from agent.config.overlay import SECTIONS, read_document
+from agent.fleet.broker import Broker
+from agent.fleet.change import NotYet
+from agent.fleet.devices import (
+    CONFIG_ACTIVE,
+    CONFIG_SET,
+    CONFIG_STATUS,
+    STATE,
+    STATUS,
+    Device,
+    look_up,
+    survey,
+)
+from agent.fleet.fit import misfit
+from agent.fleet.fleet_file import FleetFile
+from agent.fleet.history import changed_keys
+from agent.fleet.listing import presence, row
+from agent.fleet.signer import Content, in_step
+from agent.support.errors import InputError
+from agent.support.redact import redact
+from agent.updates.envelope import open_envelope
+
+PRESENCE_KINDS = (STATUS, STATE)
+ALL_KINDS = (*PRESENCE_KINDS, CONFIG_STATUS, CONFIG_SET, CONFIG_ACTIVE)
+
+
+class Difference(Struct):
+    """A side that does not set the key is left out, since null is a value."""
+
+    key: str
+    wanted: Any = UNSET
+    found: Any = UNSET
+
+
+class DeviceDiff(Struct, kw_only=True):
+    device: str
+    group: str | None
+    status: str
+    same: bool = False
+    differences: list[Difference] = []
+    #: What keeps it from being compared or served, or will change it.
+    problem: str | None = None
+    push: dict[str, Any] | None = None
+
+
+async def gather(
+    broker: Broker, fleet: FleetFile, kinds: Collection[str] = ALL_KINDS
+) -> tuple[list[Device], list[Device]]:
+    """The devices that the file covers, and the others, each sorted by name."""
+    devices = await survey(broker, kinds)
+    # Some brokers give a wildcard no retained messages.
+    unseen = [Device(name) for name in fleet.devices.keys() - {device.name for device in devices}]
+    for kind in kinds:
+        await look_up(broker, unseen, kind)
+    devices = sorted(devices + unseen, key=lambda device: device.name)
+    return list(filter(fleet.covers, devices)), [d for d in devices if not fleet.covers(d)]
+
+
+def content_of(payload: bytes) -> Content | None:
+    """Not validated, so that a later release's settings are shown too. None if unreadable."""
+    try:
+        document = read_document(open_envelope(payload).document) if payload else {}
+    except InputError:
+        return None
+    return {key: document[key] for key in SECTIONS if document.get(key) is not None}
+
+
+def compare(fleet: FleetFile, device: Device) -> DeviceDiff:
+    push = row(device)["push"]
+    diff = DeviceDiff(
+        device=device.name, group=fleet.group_of(device), status=presence(device), push=push
+    )
+    try:
+        wanted = fleet.wanted(device)
+    except NotYet as error:
+        diff.problem = str(error)
+        return diff
+    found = content_of(device.active) if in_step(device) else None
+    if found is None:
+        diff.problem = "the overlay in force cannot be read from config/active"
+        return diff
+    diff.differences = [
+        Difference(".".join(key), _without_secrets(now), _without_secrets(was))
+        for key, was, now in changed_keys(found, wanted)
+    ]
+    coming = push and (push["state"] == "pending" or device.busy)
+    if coming and content_of(device.desired) != wanted:
+        diff.problem = "its unfinished push differs from the file"
+    elif diff.differences:
+        diff.problem = misfit(device, wanted, {})
+    elif device.status is None:
+        diff.problem = "it has not reported its overlay"
+    diff.same = not (diff.differences or diff.problem)
+    return diff
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    if isinstance(value, dict):
+        return {str(name): _without_secrets(item) for name, item in value.items()}
+    return redact(value) if isinstance(value, str) else value
+
+
+def in_words(difference: Difference) -> str:
+    def show(value: Any) -> str:
+        if value is UNSET:
+            return "not set"
+        text = msgspec.json.encode(value).decode()
+        return text[1:13] if difference.key.endswith(".sha256") else text
+
+    return f"{difference.key}: {show(difference.found)} → {show(difference.wanted)}"

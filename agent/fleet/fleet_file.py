@@ -1,0 +1,197 @@
+"""Reads the file that says what each group and device should run."""
+
+import contextlib
+import copy
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent.config.documents import parse_document
+from agent.config.model import ModelSettings
+from agent.config.overlay import SECTIONS, read_overlay
+from agent.config.typed import Name, to_typed
+from agent.fleet.change import NotYet, PlannedOverlay, combine
+from agent.fleet.devices import MAX_DEVICES, Device
+from agent.fleet.local_check import ReadPicture, check_locally
+from agent.fleet.push_files import PushFiles, anchor_paths
+from agent.fleet.signer import Content, Signer
+from agent.support.errors import Failure, InputError, one_line, suggestion, unknown_key
+from agent.support.files import read_text
+from agent.updates.effective import LIGHT_KEYS
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000
+MAX_GROUPS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A device's own entry."""
+
+    group: str | None
+    content: Content
+
+
+_UNLISTED = Listed(None, {})
+
+
+class FleetFile:
+    """Raises InputError. As a rollout's goal, it gives each device its whole overlay."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        #: By name in lower case.
+        self.groups: dict[str, Content] = {}
+        self.devices: dict[str, Listed] = {}
+        self.push_files = PushFiles()
+        self._resolved: dict[str, Content] = {}
+        self._models: list[tuple[str, ModelSettings]] = []
+        self._valid: set[str] = set()
+        data = parse_document(read_text(path, MAX_FILE_BYTES), path, MAX_VALUES)
+        with _naming(f"{path}: "):
+            self._read(data)
+
+    def covers(self, device: Device) -> bool:
+        return device.name in self.devices or (device.group or "").casefold() in self.groups
+
+    def group_of(self, device: Device) -> str | None:
+        return self.devices.get(device.name, _UNLISTED).group or device.group
+
+    def wanted(self, device: Device) -> Content:
+        """Do not change it: devices share it."""
+        group = self.group_of(device)
+        if self.groups and not (group or device.report):
+            raise NotYet("its group is unknown until it connects; give it a group in the file")
+        shared = self.groups.get((group or "").casefold(), {})
+        own = self.devices.get(device.name, _UNLISTED).content
+        content: Content = combine(shared, own) if own else shared
+        return content
+
+    def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
+        content, active = self.wanted(device), None
+        # Nothing of the old overlay is signed again, so it need not be trusted.
+        with contextlib.suppress(Failure):
+            active = signer.active(device)
+        group, notes = self.group_of(device) or "", []
+        if device.group and device.group.casefold() != group.casefold():
+            notes.append(f"the file's group {group} counts, not the device's {device.group[:64]}")
+        return PlannedOverlay(content, active, tuple(notes))
+
+    def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
+        try:
+            return signer.previous(device)
+        except Failure:
+            return None
+
+    def try_models(self, read_picture: ReadPicture, note: Callable[[str], None]) -> None:
+        for name, model in self._models:
+            for line in check_locally(name, model, self.push_files.files, read_picture):
+                note(line)
+
+    def _read(self, data: Any) -> None:
+        data = _keyed(data, "top level", ("groups", "devices"))
+        for name, entry in _named(data.get("groups"), "groups", MAX_GROUPS):
+            if name.casefold() in self.groups:
+                raise InputError(f"groups: expected each name once in any case, found {name} again")
+            entry = _keyed(entry, f"groups.{name}", SECTIONS)
+            with _naming(f"groups.{name}."):
+                self.groups[name.casefold()] = content = self._content(entry)
+                self._check(content)
+        for name, entry in _named(data.get("devices"), "devices", MAX_DEVICES):
+            entry = _keyed(entry, f"devices.{name}", ("group", *SECTIONS))
+            with _naming(f"devices.{name}."):
+                self.devices[name] = self._listed(entry)
+        if not (self.groups or self.devices):
+            raise InputError("expected groups or devices, found neither")
+
+    def _listed(self, entry: Content) -> Listed:
+        group = None if entry.get("group") is None else str(entry["group"]).strip()
+        if group is not None and group.casefold() not in self.groups:
+            raise InputError(
+                f"group: expected one of the file's groups, found {one_line(group, 80)!r}"
+                f"{suggestion(group, self.groups)}"
+            )
+        own = self._content(entry)
+        # Its settings may be whole only with a group's, and any group may turn out to be its own.
+        bases = [self.groups[group.casefold()]] if group else [{}, *self.groups.values()]
+        errors = []
+        for base in bases:
+            try:
+                self._check(combine({key: base.get(key) for key in own}, own))
+                return Listed(group, own)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _check(self, content: Content) -> None:
+        if (text := repr(content)) not in self._valid:
+            read_overlay({"version": 1, **content})
+            self._valid.add(text)
+
+    def _content(self, entry: Content) -> Content:
+        """As devices will report it back: names as text, files by hash, no empty sections."""
+        content = json.loads(json.dumps({key: entry.get(key) for key in SECTIONS}))
+        for key, section in content.items():
+            if isinstance(section, dict):
+                content[key] = {name: item for name, item in section.items() if item != {}}
+        if isinstance(models := content["models"], dict):
+            for name, model in models.items():
+                if isinstance(model, dict):
+                    models[name] = self._resolve(f"models.{name}", model)
+        return {key: section for key, section in content.items() if section not in (None, {})}
+
+    def _resolve(self, key: str, model: Content) -> Content:
+        """Each model is read once, however many devices give it thresholds of their own."""
+        light = {name: model[name] for name in LIGHT_KEYS if name in model}
+        entry = {name: value for name, value in model.items() if name not in light}
+        if (text := json.dumps(entry, sort_keys=True)) not in self._resolved:
+            entry = copy.deepcopy(entry)
+            anchor_paths({"models": {key: entry}}, self.path.absolute().parent)
+            origin = entry.get("path") or entry.get("catalog")
+            try:
+                self.push_files.resolve(key, entry)
+            except InputError as error:
+                raise (
+                    error if str(error).startswith(key) else InputError(f"{key}: {error}")
+                ) from None
+            if origin:
+                self.push_files.paths.add(Path(origin))
+                self._models.append(
+                    (Path(origin).name, to_typed(entry | light, ModelSettings, key))
+                )
+            self._resolved[text] = entry
+        return self._resolved[text] | light
+
+
+@contextlib.contextmanager
+def _naming(start: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{start}{error}") from None
+
+
+def _map(value: Any, key: str) -> dict[Any, Any]:
+    if not isinstance(value, dict | None):
+        found = "a list" if isinstance(value, list) else "a single value"
+        raise InputError(f"{key}: expected a map, found {found}")
+    return value or {}
+
+
+def _keyed(value: Any, key: str, known: tuple[str, ...]) -> Content:
+    entry = _map(value, key)
+    for name in entry:
+        if name not in known:
+            name = one_line(str(name), 80)
+            raise InputError(f"{key}.{name}: {unknown_key(name, known)}".removeprefix("top level."))
+    return entry
+
+
+def _named(value: Any, key: str, most: int) -> Iterator[tuple[str, Any]]:
+    entries = _map(value, key)
+    if len(entries) > most:
+        raise InputError(f"{key}: expected at most {most:,}, found {len(entries):,}")
+    for name, entry in entries.items():
+        yield to_typed(name, Name, key), entry
