@@ -64,9 +64,9 @@ class Operator:
 
         wait_until(reached, f"{count} devices with {filters}", PATIENCE)
 
-    def push(self, *arguments, on_device=lambda record: None):
+    def push(self, *arguments, on_device=lambda record: None, verb="push"):
         options = ["--broker", self.broker.url, "--key", self.folder / "edgesight.key", "--json"]
-        command = [*EDGESIGHT, "push", *options, "--timeout", PATIENCE, *arguments]
+        command = [*EDGESIGHT, verb, *options, "--timeout", PATIENCE, *arguments]
         began, peak, last = time.monotonic(), 0, None
         with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as tool:
             try:
