@@ -40,10 +40,24 @@ async def _web(device: RunningDevice, link: Link) -> None:
     await run_web(device)
 
 
+async def _history(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.history import run_history
+
+    await run_history(device)
+
+
+async def _remote(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.remote.server import run_remote
+
+    await run_remote(device, link)
+
+
 PARTS = (
     Part("board", lambda settings: True, _board),
     Part("homeassistant", lambda settings: settings.homeassistant, _discovery),
     Part("web", lambda settings: settings.web, _web),
+    Part("history", lambda settings: settings.history, _history),
+    Part("remote", lambda settings: bool(settings.updates.allow), _remote),
 )
 
 

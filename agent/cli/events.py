@@ -1,0 +1,44 @@
+"""edgesight events"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.cli.history_view import HistoryView, history_options
+from agent.cli.options import config_option
+from agent.config.loading import load_config
+from agent.daemon.control import ask_flush
+from agent.history.store import HistoryFile
+from agent.support.errors import Failure
+
+
+@click.command("events")
+@config_option
+@history_options
+def command(config: Path, **options: Any) -> None:
+    """Show past events, or their totals.
+
+    The device keeps them when its config has `history`. Times are this machine's local time.
+    """
+    view = HistoryView.of(**options)
+    settings = load_config(config).settings
+    history = HistoryFile(settings.state_path)
+    try:
+        ask_flush(settings.state_path)
+    except Failure as error:
+        if not os.access(history.path, os.R_OK):
+            raise
+        click.echo(f"the newest events may be missing: {error}", err=True)
+    if not history.path.exists():
+        advice = "it begins when the daemon runs" if settings.history else "set history: true"
+        raise Failure(f"{config}: there is no history in {settings.state_path}; {advice}")
+    if view.totals:
+        view.show_totals(history.totals(view.query, view.hour_offset))
+        return
+    page = history.events(view.query)
+    view.show_events(page.events)
+    while page.next:
+        page = history.events(view.query, page.next)
+        view.show_events(page.events)

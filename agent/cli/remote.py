@@ -1,0 +1,342 @@
+"""edgesight remote"""
+
+import asyncio
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from agent.cli.doctor import show_verdicts
+from agent.cli.history_view import TIME_HELP, HistoryView, history_options
+from agent.cli.options import FILE, F, Number, broker_options, mqtt_settings
+from agent.cli.passwords import ask_password
+from agent.config.model import BareName
+from agent.config.settings import Permission
+from agent.config.typed import Name, to_typed
+from agent.doctor.verdicts import Verdict
+from agent.fleet.devices import check_names
+from agent.fleet.keys import read_secret_key
+from agent.fleet.remote.asker import Asker, Silent, reach
+from agent.history.query import LATEST_MS, Page, Total, parse_time
+from agent.remote import protocol
+from agent.support.errors import Failure, InputError
+from agent.support.files import write_atomically
+from agent.support.terminal import printable
+from agent.teach.examples import class_folder
+
+PATIENCE_SECONDS = 30.0
+FOLLOW_SECONDS = 1.0
+RESTART_SECONDS = 90.0
+#: A device's clock that is off by more makes times misleading.
+CLOCK_SECONDS = 300.0
+
+Job = Callable[[Asker], Awaitable[None]]
+_CONNECTION = ("key", "broker", "config", "timeout")
+
+
+def _connection_options(function: F) -> F:
+    for option in (
+        click.option(
+            "--timeout",
+            type=Number(min=0, min_open=True),
+            metavar="SECONDS",
+            help=f"How long the device may stay silent.  [default: {PATIENCE_SECONDS:g}]",
+        ),
+        broker_options,
+        click.option(
+            "--key", type=FILE, envvar="EDGESIGHT_KEY", metavar="FILE", help="The secret key."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def _camera_name(_: click.Context, __: click.Parameter, name: str | None) -> object:
+    return name if name is None else to_typed(name.strip(), Name, "--camera")
+
+
+def _camera_option(text: str) -> Callable[[F], F]:
+    return click.option("--camera", metavar="NAME", callback=_camera_name, help=text)
+
+
+@click.group("remote", subcommand_metavar="DEVICE COMMAND [ARGS]...")
+@click.argument("device", metavar="")
+@_connection_options
+def command(**_: Any) -> None:
+    """Look after one device through the broker.
+
+    Its config must list your key under updates.trusted_keys, and what you ask under updates.allow.
+    """
+
+
+def _request(permission: Permission) -> Callable[[Callable[..., Job]], click.Command]:
+    """Makes a subcommand of a function that checks its options and returns what to do."""
+
+    def decorate(prepare: Callable[..., Job]) -> click.Command:
+        @functools.wraps(prepare)
+        def callback(**options: Any) -> None:
+            context = click.get_current_context()
+            assert context.parent
+            # They may stand before DEVICE or after the command.
+            outer, inner = context.parent.params, {name: options.pop(name) for name in _CONNECTION}
+            chosen = outer | {
+                name: value
+                for name, value in inner.items()
+                if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+            }
+            _run(prepare(**options), permission, **chosen)
+
+        return command.command()(_connection_options(callback))
+
+    return decorate
+
+
+def _run(
+    job: Job,
+    permission: Permission,
+    device: str,
+    key: Path | None,
+    broker: str | None,
+    config: Path | None,
+    timeout: float | None,
+) -> None:
+    [name], mqtt = check_names([device]), mqtt_settings(broker, config)
+    if key is None:
+        raise InputError("--key: expected a secret key, as every request is signed; found none")
+    secret = read_secret_key(key, ask_password)
+
+    async def run() -> None:
+        async with reach(mqtt, name, secret, permission, timeout or PATIENCE_SECONDS) as asker:
+            await job(asker)
+
+    asyncio.run(run())
+
+
+def _note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _check_clock(asker: Asker) -> None:
+    if abs(ahead := asker.seconds_ahead) > CLOCK_SECONDS:
+        way = "ahead of" if ahead > 0 else "behind"
+        _note(f"{asker.device}'s clock is {abs(ahead) / 3600:,.1f} h {way} this machine's")
+
+
+@_request("logs")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new lines, until Ctrl-C.")
+@click.option(
+    "-n", "--lines", type=click.IntRange(0, 10**6), default=1000, show_default=True, help="At most."
+)
+def logs(follow: bool, lines: int) -> Job:
+    """Print the newest of the log, also from earlier runs."""
+
+    async def show(asker: Asker, question: protocol.Logs) -> int:
+        kept = await asker.ask(question, protocol.LogText)
+        for line in kept.text.splitlines():
+            click.echo(printable(line))
+        return kept.position
+
+    async def job(asker: Asker) -> None:
+        position = await show(asker, protocol.Logs(lines=lines))
+        silent = False
+        with contextlib.suppress(asyncio.CancelledError):
+            while follow:
+                await asyncio.sleep(FOLLOW_SECONDS)
+                try:
+                    position, silent = await show(asker, protocol.Logs(position)), False
+                except Silent:
+                    if not silent:
+                        _note(f"{asker.device} does not answer; still waiting")
+                    silent = True
+
+    return job
+
+
+@_request("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each check.")
+def doctor(as_json: bool) -> Job:
+    """Run `edgesight doctor` on the device."""
+
+    async def job(asker: Asker) -> None:
+        lines = await asker.ask(protocol.Doctor(), bytes)
+        try:
+            verdicts = msgspec.json.Decoder(Verdict).decode_lines(lines)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Failure(f"{asker.device}: expected doctor's checks, found other text") from None
+        if show_verdicts(verdicts, as_json):
+            raise click.exceptions.Exit(Failure.exit_status)
+
+    return job
+
+
+@_request("restart")
+def restart() -> Job:
+    """Restart the daemon, and wait until it is back."""
+
+    async def job(asker: Asker) -> None:
+        before, deadline = asker.boot, time.monotonic() + max(RESTART_SECONDS, asker.patience)
+        # The restart may cut its own answer off.
+        with contextlib.suppress(Silent):
+            await asker.ask(protocol.Restart(before), str)
+        while asker.boot == before:
+            if time.monotonic() > deadline:
+                raise Failure(f"{asker.device} was asked to restart, and is not back yet")
+            await asyncio.sleep(FOLLOW_SECONDS)
+            with contextlib.suppress(Silent):
+                await asker.greet()
+        click.echo(f"{asker.device} has restarted")
+
+    return job
+
+
+@_request("pictures")
+@click.option(
+    "-o", "--output", type=FILE, metavar="FILE", help="- is standard output.  [default: DEVICE.jpg]"
+)
+@_camera_option("Needed when the device has several.")
+@click.option("--annotate/--clean", help="Draw findings, zones and lines.  [default: clean]")
+@click.option("--max-width", type=click.IntRange(16, 8192), metavar="PIXELS", help="Scale it down.")
+def snapshot(output: Path | None, **options: Any) -> Job:
+    """Take a picture now, as a JPEG."""
+
+    async def job(asker: Asker) -> None:
+        picture = await asker.ask(protocol.Snapshot(**options), protocol.Picture)
+        path = output or Path(f"{asker.device}.jpg")
+        if path == Path("-"):
+            sys.stdout.buffer.write(picture.jpeg)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(picture.jpeg)
+            click.echo(path)
+
+    return job
+
+
+@_request("history")
+@history_options
+def events(**options: Any) -> Job:
+    """Show past events, or their totals."""
+    view = HistoryView.of(**options)
+
+    async def job(asker: Asker) -> None:
+        _check_clock(asker)
+        if view.totals:
+            question = protocol.Totals(view.query, view.hour_offset)
+            view.show_totals(await asker.ask(question, list[Total]))
+            return
+        after = None
+        while True:
+            page = await asker.ask(protocol.Events(view.query, after), Page)
+            view.show_events(page.events)
+            if not page.next or (after and page.next <= after):
+                return
+            after = page.next
+
+    return job
+
+
+_folder_option = click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    default="pictures",
+    show_default=True,
+    metavar="FOLDER",
+    help="Holds a folder for each class.",
+)
+
+
+@_request("pictures")
+@_folder_option
+@click.option("--unsure", is_flag=True, help="Only pictures that were saved for save.unsure.")
+@click.option("--since", metavar="TIME", help=TIME_HELP)
+@_camera_option("Only this camera.")
+@click.option("--keep-copies", is_flag=True, help="Keep near copies too.")
+def pull(
+    output: Path, unsure: bool, since: str | None, camera: str | None, keep_copies: bool
+) -> Job:
+    """Bring saved pictures and clips. Run it again to continue."""
+    from agent.fleet.remote.pull import Pull
+
+    question = protocol.Files(camera, parse_time(since, "--since") if since else 0, unsure)
+
+    async def job(asker: Asker) -> None:
+        _check_clock(asker)
+        pulling = Pull(output, keep_copies, click.echo)
+        await pulling.run(asker, question)
+        counts = ", ".join(f"{what}: {count:,}" for what, count in pulling.outcomes.items())
+        setting = "save.unsure" if unsure else "save or clips"
+        _note(counts or f"{asker.device} has no such files; a camera keeps them with {setting}")
+
+    return job
+
+
+@_request("pictures")
+@click.argument("label")
+@_camera_option("Needed when the device has several.")
+@_folder_option
+@click.option(
+    "--count", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Pictures."
+)
+@click.option(
+    "--interval",
+    type=Number(0, 86_400),
+    default=1.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="Between two pictures.",
+)
+def capture(label: str, camera: str | None, output: Path, count: int, interval: float) -> Job:
+    """Take pictures of one class for `teach`."""
+    folder = class_folder(output, to_typed(label.strip(), BareName, "LABEL"))
+
+    async def job(asker: Asker) -> None:
+        due = 0.0
+        for _ in range(count):
+            await asyncio.sleep(due - time.monotonic())
+            due = time.monotonic() + interval
+            picture = await asker.ask(protocol.Snapshot(camera), protocol.Picture)
+            name = f"{asker.device}-{picture.camera}-{datetime.now():%Y%m%d-%H%M%S-%f}.jpg"
+            write_atomically(folder / name, picture.jpeg)
+            click.echo(folder / name)
+
+    return job
+
+
+@_request("pictures")
+@click.option("--before", "--older-than", metavar="TIME", help=f"{TIME_HELP}  [default: 7d]")
+@click.option("--all", "everything", is_flag=True, help="Whatever their age.")
+@_camera_option("Only this camera.")
+@click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")
+def tidy(before: str | None, everything: bool, camera: str | None, dry_run: bool) -> Job:
+    """Delete old saved pictures and clips from the device."""
+    if before and everything:
+        raise InputError("expected --before or --all, found both")
+    limit = LATEST_MS if everything else parse_time(before or "7d", "--before")
+
+    async def job(asker: Asker) -> None:
+        # New files bear the device's time, and must not pass for old ones if it is behind.
+        behind = asker.seconds_ahead < -CLOCK_SECONDS and not everything
+        shifted = max(limit + int(asker.seconds_ahead * 1000), 0) if behind else limit
+        _check_clock(asker)
+        done = await asker.ask(protocol.Tidy(shifted, camera, dry_run), protocol.Tidied)
+        click.echo(
+            f"{'would delete' if dry_run else 'deleted'} {_files(done.files, done.bytes)}; "
+            f"kept {_files(done.files_left, done.bytes_left)}; "
+            f"{done.bytes_free / 1e6:,.0f} MB is free"
+        )
+        if done.files_left and not before:
+            _note("those kept are under 7 days old; --before TIME or --all deletes more")
+
+    return job
+
+
+def _files(count: int, size: int) -> str:
+    return f"{count:,} file{'s' * (count != 1)} ({size / 1e6:,.1f} MB)"

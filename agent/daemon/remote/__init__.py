@@ -1,0 +1,1 @@
+"""The part that answers `edgesight remote`."""

@@ -1,0 +1,90 @@
+"""Carries out each kind of question, once it is known to be allowed."""
+
+import asyncio
+import itertools
+import subprocess
+
+from agent.daemon.device import RunningDevice
+from agent.history.store import HistoryFile
+from agent.messages.worker import View
+from agent.remote import protocol, saved_files
+from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.errors import Failure, one_line
+from agent.support.log_copy import read_log
+from agent.support.threads import abandonable
+
+#: For the reply to leave, before the connection is closed.
+RESTART_DELAY_SECONDS = 0.2
+
+
+async def answer(question: protocol.Question, device: RunningDevice) -> object:
+    """Raises EdgesightError or OSError."""
+    settings = device.settings
+    match question:
+        case protocol.Logs():
+            text, end = await abandonable(lambda: read_log(settings.state_path, question.position))
+            if question.lines is not None:
+                lines = text.splitlines(keepends=True)
+                text = "".join(lines[max(len(lines) - question.lines, 0) :])
+            return protocol.LogText(text, end)
+        case protocol.Doctor():
+            return await _run_doctor(device)
+        case protocol.Restart():
+            if question.boot == device.boot:
+                asyncio.get_running_loop().call_later(RESTART_DELAY_SECONDS, device.restart)
+            return device.boot
+        case protocol.Snapshot():
+            return await _take_picture(question, device)
+        case protocol.Events():
+            history = await _history(device)
+            return await abandonable(lambda: history.events(question.query, question.after))
+        case protocol.Totals():
+            history = await _history(device)
+            return await abandonable(lambda: history.totals(question.query, question.hour_offset))
+        case protocol.Files():
+            labels = list(itertools.chain(*device.labels.values()))
+            return await abandonable(lambda: saved_files.list_files(settings, question, labels))
+        case protocol.Read():
+            return await abandonable(lambda: saved_files.read_file(settings, question))
+        case protocol.Tidy():
+            return await abandonable(lambda: saved_files.tidy(settings, question))
+    raise AssertionError(question)
+
+
+async def _take_picture(question: protocol.Snapshot, device: RunningDevice) -> protocol.Picture:
+    cameras = list(device.settings.cameras)
+    camera = question.camera or (cameras[0] if len(cameras) == 1 else "nothing")
+    if camera not in cameras:
+        raise Failure(f"--camera: expected one of {', '.join(cameras) or 'none'}, found {camera}")
+    view: View = "annotated" if question.annotate else "plain"
+    return protocol.Picture(camera, await device.picture(camera, view, question.max_width))
+
+
+async def _history(device: RunningDevice) -> HistoryFile:
+    await device.flush()
+    history = HistoryFile(device.settings.state_path)
+    if not (device.settings.history or history.path.exists()):
+        raise Failure("it keeps no history: set history: true in its config")
+    return history
+
+
+async def _run_doctor(device: RunningDevice) -> bytes:
+    """In a process of its own, since it loads the runtime. Gives a line of JSON for each check."""
+    process = await asyncio.create_subprocess_exec(
+        *python_command("agent", "doctor", "--json", "-c", str(device.config_path)),
+        env=child_environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    try:
+        verdicts, errors = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    status = process.returncode or 0
+    if (status and b'"level":"failed"' not in verdicts) or status < 0:
+        last_words = one_line(errors[-300:].decode(errors="replace") or "it said nothing")
+        raise Failure(f"doctor {describe_exit(status)}: {last_words}")
+    return verdicts

@@ -1,0 +1,1 @@
+"""Past events, kept on the device."""

@@ -1,0 +1,1 @@
+"""Signed requests to one device, and its encrypted replies."""

@@ -1,0 +1,115 @@
+"""Lists, reads and deletes a device's saved pictures and clips, and nothing else on its disk."""
+
+import heapq
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from agent.config.camera import SaveSettings
+from agent.config.settings import Settings
+from agent.messages.payloads import timestamp
+from agent.remote.protocol import (
+    MAX_LISTED_FILES,
+    READ_BYTES,
+    SAVED_NAME,
+    Files,
+    Read,
+    SavedFile,
+    Tidied,
+    Tidy,
+)
+from agent.support.errors import Failure
+from agent.support.saved_names import label_in_name
+
+_SAVED_NAME = re.compile(SAVED_NAME)
+_CAMERA_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def folders(settings: Settings, only: str | None) -> dict[str, Path]:
+    """By camera, also for cameras that have since been removed. Raises Failure."""
+    usual = settings.state_path / "pictures"
+    found = {path.name: path for path in usual.glob("*/") if _CAMERA_NAME.fullmatch(path.name)}
+    for name, camera in settings.cameras.items():
+        chosen = camera.save.folder if isinstance(camera.save, SaveSettings) else None
+        found[name] = Path(chosen or usual) / name
+    if only is None:
+        return found
+    if only not in found:
+        raise Failure(f"--camera: expected one of {', '.join(found)}, found {only}")
+    return {only: found[only]}
+
+
+def list_files(settings: Settings, question: Files, labels: Iterable[str]) -> list[SavedFile]:
+    """The next page, oldest first. `labels` give back what a file's name lost of its label."""
+    since = _stamp(question.since)
+    page = heapq.nsmallest(
+        MAX_LISTED_FILES,
+        (
+            (entry.name, camera, entry)
+            for camera, entry in _entries(settings, question.camera)
+            if entry.name >= since
+            and (entry.name, camera) > question.after
+            and (not question.unsure or _reason_and_label(entry.name)[0] == "unsure")
+        ),
+    )
+    spelled = {label_in_name(label): label for label in labels}
+    files = []
+    for name, camera, entry in page:
+        label = _reason_and_label(name)[1]
+        if (size := _size(entry)) is not None:
+            files.append(SavedFile(name, camera, size, spelled.get(label, label)[:120]))
+    return files
+
+
+def read_file(settings: Settings, question: Read) -> bytes | None:
+    """None when newer files have displaced it."""
+    path = folders(settings, question.camera)[question.camera] / question.file
+    try:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return os.pread(file.fileno(), READ_BYTES, question.offset)
+    except FileNotFoundError:
+        return None
+
+
+def tidy(settings: Settings, question: Tidy) -> Tidied:
+    before, done = _stamp(question.before), Tidied(0, 0, 0, 0, 0)
+    for _, entry in _entries(settings, question.camera):
+        if (size := _size(entry)) is None:
+            continue
+        if entry.name >= before:
+            done.files_left, done.bytes_left = done.files_left + 1, done.bytes_left + size
+            continue
+        if not question.dry_run:
+            Path(entry).unlink(missing_ok=True)
+        done.files, done.bytes = done.files + 1, done.bytes + size
+    places = [path for path in folders(settings, question.camera).values() if path.exists()]
+    done.bytes_free = min(shutil.disk_usage(path).free for path in places or [settings.state_path])
+    return done
+
+
+def _entries(settings: Settings, only: str | None) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    for camera, folder in folders(settings, only).items():
+        if folder.is_dir():
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if _SAVED_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        yield camera, entry
+
+
+def _size(entry: os.DirEntry[str]) -> int | None:
+    """The worker deletes old files at any time."""
+    try:
+        return entry.stat().st_size
+    except FileNotFoundError:
+        return None
+
+
+def _stamp(milliseconds: int) -> str:
+    return re.sub("[-:]", "", timestamp(milliseconds / 1000))
+
+
+def _reason_and_label(name: str) -> tuple[str, str]:
+    _, _, reason, label, *_ = *name.rpartition(".")[0].split("_", 3), "", ""
+    return reason, label
