@@ -263,7 +263,7 @@ def pull(
     output: Path, unsure: bool, since: str | None, camera: str | None, keep_copies: bool
 ) -> Job:
     """Bring saved pictures and clips. Run it again to continue."""
-    from agent.fleet.remote.pull import Pull
+    from agent.cli.remote_pull import Pull
 
     question = protocol.Files(camera, parse_time(since, "--since") if since else 0, unsure)
 

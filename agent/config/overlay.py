@@ -29,6 +29,7 @@ CAMERA_KEYS = (
     "zones",
     "lines",
     "anchor",
+    "save",
     "confirm",
     "hold",
     "confirm_faint",
@@ -190,5 +191,7 @@ def _check_cameras(cameras: Any) -> None:
         for key in camera:
             if key in CameraSettings.__struct_fields__ and key not in CAMERA_KEYS:
                 raise NotAllowed(f"cameras.{one_line(name, 80)}.{key}: {allowed}")
+        if isinstance(save := camera.get("save"), dict) and "folder" in save:
+            raise NotAllowed(f"cameras.{one_line(name, 80)}.save.folder: a push names no path")
     whole = {name: {**camera, "source": "0"} for name, camera in cameras.items()}
     to_typed(whole, _Cameras, "cameras")

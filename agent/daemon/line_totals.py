@@ -1,6 +1,6 @@
 """Line totals that outlast the worker, whose own begin at zero at each start and each new model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from agent.daemon.device import RunningDevice
@@ -30,21 +30,33 @@ class LineTotals:
         camera = observed.camera
         for event in observed.events:
             if event.type == "crossed" and event.line and event.direction:
-                way = camera, event.line, self._points(camera, event.line), event.direction
-                self._counts[Crossing(*way, event.label or "")] += 1
-                event.count = sum(self._by_label(camera, event.line, event.direction).values())
-        if observed.summary:
+                points = self._points(camera, event.line)
+                crossing = Crossing(camera, event.line, points, event.direction, event.label or "")
+                self._counts[crossing] += 1
+                event.label_count = self._counts[crossing]
+                by_label = self._by_label(camera, event.line).values()
+                event.count = sum(counts[event.direction] for counts in by_label)
+        if observed.summary and observed.summary.lines:
             self._amend_summary(camera, observed.summary)
 
     def _amend_summary(self, camera: str, summary: Summary) -> None:
-        summary.lines = {
-            line: {way: sum(self._by_label(camera, line, way).values()) for way in ways}
-            for line, ways in summary.lines.items()
-        }
+        lines, line_labels = {}, {}
+        for line, ways in summary.lines.items():
+            by_label = self._by_label(camera, line)
+            lines[line] = {way: sum(counts[way] for counts in by_label.values()) for way in ways}
+            line_labels[line] = {
+                label: {way: counts[way] for way in ways} for label, counts in by_label.items()
+            }
+        summary.lines, summary.line_labels = lines, line_labels
 
-    def _by_label(self, camera: str, line: str, direction: str) -> dict[str, int]:
-        way = camera, line, self._points(camera, line), direction
-        return {each.label: count for each, count in self._counts.items() if each[:4] == way}
+    def _by_label(self, camera: str, line: str) -> dict[str, Counter[str]]:
+        """Each label's totals in each direction."""
+        wanted = camera, line, self._points(camera, line)
+        by_label: dict[str, Counter[str]] = defaultdict(Counter)
+        for crossing, count in self._counts.items():
+            if crossing[:3] == wanted:
+                by_label[crossing.label][crossing.direction] = count
+        return by_label
 
     def _points(self, camera: str, line: str) -> str:
         """Whichever end it was drawn from."""

@@ -9,6 +9,7 @@ from agent.config.loading import LocalConfig
 from agent.config.merging import merge, overrides
 from agent.config.model import FileRef, ModelSettings
 from agent.config.overlay import MODEL_FILE, Overlay, parse_overlay
+from agent.config.pushed_save import cameras_in_force
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError, one_line
@@ -49,7 +50,7 @@ def combine(local: LocalConfig, overlay: Overlay, store: Store) -> Settings:
     models = dict(overlay.content.get("models", {}))
     for name, model in overlay.models.items():
         models[name] = _with_paths(models[name], model, store)
-    content = {**overlay.content, "models": models}
+    content = {"models": models, "cameras": cameras_in_force(overlay.content, local.settings)}
     return to_typed(merge(local.document, content), Settings)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 
 from agent.config.overlay import Conditions, NotAllowed, Overlay
+from agent.config.pushed_save import refuse_unless_allowed
 from agent.messages.updates import Code, PushState
 from agent.messages.worker import Plan
 from agent.support.backoff import Backoff
@@ -120,6 +121,7 @@ class Steps:
     def _read(self, push: Push) -> tuple[Overlay, Plan]:
         try:
             overlay = self._saved.overlay(push)
+            refuse_unless_allowed(overlay.content, self._saved.local.settings)
             settings = combine(self._saved.local, overlay, self._saved.store)
         except InputError as error:
             code = Code.NOT_ALLOWED if isinstance(error, NotAllowed) else Code.INVALID
