@@ -28,6 +28,7 @@ COMMANDS = (
         "eval",
         "schema",
     ),
+    *("events", "remote"),
 )
 
 
