@@ -22,7 +22,17 @@ from agent.support.terminal import printable
 
 MAX_CELL = 80
 MAX_NOTE = 160
-HEADINGS = ("DEVICE", "STATUS", "HEALTH", "GROUP", "VERSION", "MODEL", "ACCELERATOR", "NOTE")
+HEADINGS = (
+    "DEVICE",
+    "STATUS",
+    "HEALTH",
+    "GROUP",
+    "VERSION",
+    "MODEL",
+    "ACCELERATOR",
+    "KEYS",
+    "NOTE",
+)
 _COLOURS = {
     "online": "green",
     "ok": "green",
@@ -110,6 +120,7 @@ def _cells(item: dict[str, Any]) -> list[str]:
         str(item["config_version"]),
         ",".join(f"{name}:{(model['sha256'] or '?')[:8]}" for name, model in models.items()),
         ",".join(sorted({model["accelerator"] or "-" for model in models.values()})),
+        ",".join(item["trusted_keys"] or ()),
     ]
     note = printable("; ".join(notes), MAX_NOTE)
     return [*(printable(cell or "-", MAX_CELL) for cell in cells), note]

@@ -15,6 +15,7 @@ from agent.config.settings import InferenceSettings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError
 from agent.support.paths import SYSTEM_CONFIG
+from agent.updates.layers import layered
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,7 +95,9 @@ def broker_options(function: F) -> F:
 
 def mqtt_settings(broker: str | None, config: Path | None) -> MqttSettings:
     """A tool's connection. It never takes the device's client id, which would evict the device."""
-    section = msgspec.to_builtins(load_config(config).settings.mqtt) if config else {}
+    section = (
+        msgspec.to_builtins(layered(load_config(config)).local.settings.mqtt) if config else {}
+    )
     if broker:
         section["url"] = broker
     return to_typed({**section, "client_id": None}, MqttSettings, "--broker" if broker else "mqtt")

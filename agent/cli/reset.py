@@ -12,24 +12,30 @@ from agent.config.loading import load_config
 from agent.daemon.control import ask_reset
 from agent.support.errors import InputError
 from agent.updates import machine
+from agent.updates.admin.record import record_file
 from agent.updates.store import Store
 
 
 @click.command()
 @config_option
 def command(config: Path) -> None:
-    """Forget the pushed overlay and its version.
+    """Forget the pushed overlay and its version, and an admin's settings.
 
     The device goes back to its own config file: at once if it is running, else at its next start.
+    Keys that an admin added or revoked stay so.
     """
     state_dir = load_config(config).settings.state_path
     if ask_reset(state_dir):
         click.echo("Reset. The device now runs its own config file.")
-    elif not Store(state_dir).record_path.exists():
+    elif not (Store(state_dir).record_path.exists() or record_file(state_dir).path.exists()):
         click.echo(f"Nothing to reset: {state_dir} holds no overlay.")
     else:
         with _as_owner_inside(state_dir):
             _forget(Store(Path()))
+            admin = record_file(Path())
+            with contextlib.suppress(InputError):
+                if (record := admin.load()).settings:
+                    admin.save(record.without_settings())
         click.echo("Reset. The device will run its own config file when it starts.")
 
 

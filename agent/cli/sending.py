@@ -24,7 +24,7 @@ from agent.fleet.stages import parse_amount, parse_stages
 from agent.support.errors import InputError
 from agent.updates.signature import read_public_key
 
-_OUTCOMES = {DONE: "done", FAILED: "failed", PENDING: "pending"}
+OUTCOMES = {DONE: "done", FAILED: "failed", PENDING: "pending"}
 
 Choose = Callable[[Broker], Awaitable[tuple[list[Device], RolloutOptions]]]
 
@@ -209,5 +209,5 @@ def roll_out(mqtt: MqttSettings, choose: Choose, view: Lines) -> tuple[int, Roll
 
 
 def report(rollout: Rollout, status: int, view: Lines) -> None:
-    outcome = "dry_run" if rollout.dry_run else _OUTCOMES[status]
+    outcome = "dry_run" if rollout.dry_run else OUTCOMES[status]
     view.finish([delivery.record() for delivery in rollout.deliveries], outcome, rollout.id)

@@ -5,17 +5,12 @@ import logging
 import signal
 
 from agent.config.loading import LocalConfig, load_config
-from agent.config.settings import Settings
+from agent.daemon.layering import Layering, fixed_settings
 from agent.daemon.supervisor import Supervisor
 from agent.support.errors import EdgesightError, one_line
 from agent.support.log_copy import LogCopy
 
 log = logging.getLogger(__name__)
-
-
-def _fixed_settings(settings: Settings) -> object:
-    """What a running supervisor cannot change."""
-    return settings.device_id, settings.state_path, settings.mqtt, settings.outbox
 
 
 class Daemon:
@@ -32,9 +27,11 @@ class Daemon:
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, self._stop)
         loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+        former: Layering | None = None
         while self._start_again:
             self._start_again = False
-            self._supervisor = Supervisor(self._local, count=self._count)
+            self._supervisor = Supervisor(self._local, count=self._count, former=former)
+            former = self._supervisor.layering
             self._supervisor.device.restart = self._restart
             self._supervisor.device.on_change.append(self._keep_log)
             self._keep_log()
@@ -70,7 +67,7 @@ class Daemon:
             supervisor.notifier.reloading()
             try:
                 local = load_config(self._local.path)
-                if _fixed_settings(local.settings) == _fixed_settings(self._local.settings):
+                if fixed_settings(local.settings) == fixed_settings(self._local.settings):
                     await supervisor.reload(local)
                 else:
                     self._start_again = True

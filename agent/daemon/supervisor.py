@@ -9,6 +9,7 @@ from agent.config.loading import LocalConfig
 from agent.daemon import control
 from agent.daemon.commands import Commands
 from agent.daemon.device import RunningDevice
+from agent.daemon.layering import Layering
 from agent.daemon.outbox.outbox import Outbox
 from agent.daemon.parts import run_parts
 from agent.daemon.publisher import Publisher
@@ -41,7 +42,10 @@ class Supervisor:
         count: int | None = None,
         worker: WorkerControl | None = None,
         tester: Tester | None = None,
+        former: Layering | None = None,
     ) -> None:
+        self.layering = Layering(local, former)
+        local = self.layering.local
         self._worker = worker or WorkerHost()
         self.device = device = RunningDevice(local.settings, self._worker)
         device.config_path = local.path.absolute()
@@ -68,9 +72,7 @@ class Supervisor:
 
     async def run(self) -> None:
         device = self.device
-        async with control.serving(
-            device.settings.state_path, device, lambda: self._updater.reset()
-        ):
+        async with control.serving(device.settings.state_path, device, self.layering.reset):
             plan = self._assemble()
             async with asyncio.TaskGroup() as group:
                 jobs = (
@@ -84,8 +86,10 @@ class Supervisor:
                 )
                 tasks = [group.create_task(job) for job in jobs]
                 updates = group.create_task(self._updater.run())
+                admin = group.create_task(self.layering.run())
                 self.notifier.ready()
                 await self._stop.wait()
+                admin.cancel()
                 updates.cancel()
                 self._updater.close()
                 await self._wind_down()
@@ -97,7 +101,7 @@ class Supervisor:
         self._stop.set()
 
     async def reload(self, local: LocalConfig) -> None:
-        await self._updater.reload(local)
+        await self.layering.reload(local)
 
     def _assemble(self) -> Plan:
         """Open what the state folder holds, now that it is ours."""
@@ -128,6 +132,7 @@ class Supervisor:
         ]
         plan = self._updater.start()
         self._adopt(plan)
+        self.layering.start(device, link, self._updater)
         return plan
 
     async def _wind_down(self) -> None:

@@ -57,6 +57,7 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
     named = [
         *(settings.state_dir, mqtt.password_file, mqtt.tls.ca, mqtt.tls.cert, mqtt.tls.key),
         *settings.updates.trusted_keys,
+        *settings.updates.admin_keys,
         *(model.path for model in settings.models.values()),
         *(model.edgetpu.path for model in settings.models.values() if model.edgetpu),
         *(file.path for model in settings.models.values() for file in model.files.values()),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from agent.config.overlay import parse_overlay
+from agent.fleet.admin_rollout import AdminDelivery, is_waiting, read_statuses
 from agent.fleet.broker import Broker
 from agent.fleet.devices import (
     CONFIG_ACTIVE,
@@ -21,7 +22,8 @@ from agent.fleet.devices import (
 )
 from agent.fleet.signer import id_of, in_step
 from agent.fleet.silence import find_silent
-from agent.messages.topics import chunk_topic, discovery_topic
+from agent.messages.admin import ADMIN_STATUS, Kind
+from agent.messages.topics import chunk_topic, device_of, discovery_topic
 from agent.support.errors import Failure, InputError
 from agent.updates.envelope import open_envelope
 
@@ -54,13 +56,22 @@ def _doubt(device: Device) -> str | None:
     return None
 
 
+async def _awaited_wheels(broker: Broker, devices: Collection[Device]) -> set[str]:
+    """Those of upgrades that a device has yet to finish with."""
+    upgrades = await broker.read([broker.topics(d.name).below(Kind.UPGRADE.topic) for d in devices])
+    names = {topic: device_of(broker.prefix, topic) for topic in upgrades}
+    waiting = [AdminDelivery(Device(names[t]), retained=p) for t, p in upgrades.items()]
+    await read_statuses(broker, waiting)
+    return set().union(*(_hashes_in(d.retained) for d in waiting if is_waiting(d, Kind.UPGRADE)))
+
+
 async def _needed_files(broker: Broker) -> set[str]:
     for _ in range(MAX_SURVEY_ATTEMPTS):
         devices = await survey(broker, (STATUS, CONFIG_STATUS, *_OVERLAYS))
         doubtful = next((device for device in devices if _doubt(device)), None)
         if doubtful is None:
             payloads = {p for d in devices for p in (d.desired, d.active, d.previous) if p}
-            return set().union(*map(_hashes_in, payloads))
+            return set().union(*map(_hashes_in, payloads), await _awaited_wheels(broker, devices))
         await asyncio.sleep(0.3)
     assert doubtful
     raise Failure(
@@ -115,6 +126,7 @@ async def forget(broker: Broker, names: Collection[str], discovery_prefix: str) 
             raise Failure(f"{device.name} is online and would publish it all again; stop it first")
         topics = broker.topics(device.name)
         own = [*map(topics.below, (STATUS, STATE, CONFIG_STATUS, *_OVERLAYS)), topics.summary("+")]
+        own += map(topics.below, (ADMIN_STATUS, *(kind.topic for kind in Kind)))
         # Some brokers give a wildcard no retained messages.
         own += map(topics.summary, device.report.camera_names if device.report else ())
         if not await broker.read(own, _length):

@@ -49,6 +49,8 @@ class Report(Struct):
     problems: list[str] = msgspec.field(default_factory=list)
     versions: dict[str, str] = msgspec.field(default_factory=dict)
     config_version: int = 0
+    trusted_keys: list[str] | None = None
+    admin_keys: list[str] = msgspec.field(default_factory=list)
     models: dict[str, ModelReport] = msgspec.field(default_factory=dict)
     cameras: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
 

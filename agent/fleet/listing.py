@@ -53,6 +53,8 @@ def row(device: Device) -> dict[str, Any]:
         "push": _unfinished_push(device),
         "versions": report.versions,
         "time": report.time,
+        "trusted_keys": report.trusted_keys,
+        "admin_keys": report.admin_keys,
     }
 
 

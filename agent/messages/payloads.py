@@ -184,6 +184,9 @@ class State(Payload, kw_only=True):
     worker_restarts: int = 0
     #: What `edgesight remote` may ask. The first release does not have it.
     allow: list[str] | UnsetType = UNSET
+    #: The ids of keys. The first release does not have them.
+    trusted_keys: list[str] | UnsetType = UNSET
+    admin_keys: list[str] | UnsetType = UNSET
     temperature_c: float | UnsetType = UNSET
     throttled: list[str] | UnsetType = UNSET
 

@@ -1,7 +1,6 @@
 """What revoking a key does to the pushes that it signed. No I/O."""
 
-from collections.abc import Collection
-
+from agent.config.loading import LocalConfig
 from agent.messages.updates import Code
 from agent.support.errors import EdgesightError
 from agent.updates import machine
@@ -10,11 +9,11 @@ from agent.updates.machine import MAX_ORDINARY_VERSION, Push, PushEvent, Record
 from agent.updates.signature import signer_name
 
 
-def after_revoking(record: Record, revoked: Collection[str]) -> Record:
+def after_revoking(record: Record, local: LocalConfig) -> Record:
     """A push under way ends. One in force stays, unless its key used up the version numbers."""
 
     def is_revoked(push: Push | None) -> bool:
-        return bool(push and revoked and _signer(push) in revoked)
+        return bool(push and local.revoked_keys and _signer(push) in local.revoked_keys)
 
     if not is_revoked(record.latest):
         return record

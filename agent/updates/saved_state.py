@@ -13,6 +13,7 @@ from agent.support.threads import in_thread
 from agent.updates import machine
 from agent.updates.effective import combine, overlay_of, unusable
 from agent.updates.machine import Push, Record
+from agent.updates.revocation import after_revoking
 from agent.updates.store import Store
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class SavedState:
                 "updates", f"the store is unreadable and was set aside as {aside}: {error}"
             )
         self.opened = True
-        self.record = machine.started(self._stored)
+        self.record = machine.started(after_revoking(self._stored, self.local))
         self.adopt(self.local, *self.last_good(self.local))
 
     def close(self) -> None:

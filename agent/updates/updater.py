@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,8 +21,9 @@ from agent.updates.admission import admit
 from agent.updates.fetching import Fetcher
 from agent.updates.machine import Push
 from agent.updates.report import PushReporter
+from agent.updates.revocation import after_revoking
 from agent.updates.saved_state import SavedState
-from agent.updates.signature import PublicKey, read_public_key
+from agent.updates.signature import PublicKey, read_keys
 from agent.updates.steps import Steps
 from agent.updates.switcher import PlanRunner, Switcher
 from agent.updates.tester import Tester, try_model
@@ -116,6 +116,8 @@ class Updater:
         if errors := _read_keys(local)[1]:
             raise InputError(f"updates.trusted_keys: {errors[0]}")
         async with self._turn, self._halted():
+            if (record := after_revoking(self._saved.record, local)) != self._saved.record:
+                await self._saved.note(record)
             good, problem = await in_thread(self._saved.last_good, local)
             good = replace(good, reading=good.reading + 1)
             await self._switcher.switch(good)
@@ -181,11 +183,4 @@ class Updater:
 
 
 def _read_keys(local: LocalConfig) -> tuple[list[PublicKey], list[str]]:
-    """The trusted keys, and what is wrong with the others: one bad file must not lock all out."""
-    keys, errors = [], []
-    for path in local.settings.updates.trusted_keys:
-        try:
-            keys.append(read_public_key(Path(path)))
-        except InputError as error:
-            errors.append(str(error))
-    return keys, errors
+    return read_keys(local.settings.updates.trusted_keys)

@@ -40,7 +40,15 @@ def test_filters_and_forgetting(site):
     table = site.fleet().output.splitlines()
     sha256 = hashlib.sha256((site.folder / "model").read_bytes()).hexdigest()
     assert "version 1 pending; no model" in table[1]
-    assert table[2].split() == ["b", "online", "ok", "birds", "1", f"default:{sha256[:8]}", "cpu"]
+    assert table[2].split()[:-1] == [
+        "b",
+        "online",
+        "ok",
+        "birds",
+        "1",
+        f"default:{sha256[:8]}",
+        "cpu",
+    ]
 
     assert "is online" in site.fleet("forget", "b").error
     assert "holds nothing" in site.fleet("forget", "typo").error

@@ -1,0 +1,133 @@
+"""What `configure`, `keys rotate` and `upgrade` share: their options, and running the rollout."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import click
+
+from agent.cli.options import FILE, F, Number, broker_options, mqtt_settings
+from agent.cli.passwords import ask_password
+from agent.cli.rollout_view import Lines, choose_view
+from agent.cli.sending import OUTCOMES, run_until_signal
+from agent.config.overlay import MAX_VERSION
+from agent.fleet.admin_rollout import AdminChange, AdminOptions, AdminRollout, AdminSigner
+from agent.fleet.broker import open_broker
+from agent.fleet.devices import check_names, select
+from agent.fleet.keys import read_secret_key
+from agent.fleet.rollout import PENDING
+from agent.fleet.stages import parse_amount, parse_stages
+from agent.messages.admin import MAX_WITHIN_SECONDS
+from agent.support.errors import InputError
+from agent.updates.signature import read_public_key
+
+
+def within_option(default: float) -> Callable[[F], F]:
+    return click.option(
+        "--within",
+        type=Number(1, MAX_WITHIN_SECONDS),
+        default=default,
+        metavar="SECONDS",
+        help=f"How long a device has to be working, or go back.  [default: {default:g}]",
+    )
+
+
+def stage_options(function: F) -> F:
+    for option in (
+        click.option(
+            "--max-failures",
+            default="0",
+            metavar="N",
+            help="Halt past this many, or this share (2%).",
+        ),
+        click.option(
+            "--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def admin_options(function: F) -> F:
+    for option in (
+        broker_options,
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."),
+        click.option("--dry-run", is_flag=True, help="Show who would get it, and send nothing."),
+        click.option(
+            "--version",
+            type=click.IntRange(1, MAX_VERSION),
+            metavar="N",
+            help="The document's version.  [default: this machine's time, in seconds]",
+        ),
+        click.option(
+            "--timeout",
+            type=Number(min=0),
+            metavar="SECONDS",
+            help="How long to wait for each stage, and for offline devices.  "
+            "[default: 900, and no wait for offline devices]",
+        ),
+        click.option(
+            "--trust",
+            type=FILE,
+            multiple=True,
+            metavar="PUB",
+            help="Also build on what this other admin key signed.",
+        ),
+        click.option(
+            "--key",
+            type=FILE,
+            envvar="EDGESIGHT_ADMIN_KEY",
+            metavar="FILE",
+            help="The secret key of one of the devices' updates.admin_keys.",
+        ),
+        click.option(
+            "--group", "groups", multiple=True, metavar="NAME", help="Every device in this group."
+        ),
+        click.argument("devices", nargs=-1, metavar="[DEVICE]..."),
+    ):
+        function = option(function)
+    return function
+
+
+def send_admin(
+    options: dict[str, Any], make_change: Callable[[AdminSigner, Lines], AdminChange]
+) -> NoReturn:
+    """Without `stages` and `max_failures` among the options, every device gets it at once."""
+    names, groups = check_names(options["devices"]), options["groups"]
+    if not (names or groups):
+        raise InputError("expected a DEVICE or --group, found neither")
+    if not options["key"]:
+        raise InputError("--key: expected an admin's secret key, found none")
+    rollout_options = AdminOptions(
+        parse_stages(options.get("stages", "100%")),
+        parse_amount(options.get("max_failures", "100%"), "--max-failures"),
+        *(options["dry_run"], options["timeout"], options["version"]),
+    )
+    mqtt = mqtt_settings(options["broker"], options["config"])
+    trusted = [read_public_key(path) for path in options["trust"]]
+    signer = AdminSigner(read_secret_key(options["key"], ask_password), trusted)
+    view = choose_view(options["as_json"])
+    change = make_change(signer, view)
+
+    rollout: AdminRollout | None = None
+
+    async def run() -> None:
+        nonlocal rollout
+        async with open_broker(mqtt) as broker:
+            devices = await select(broker, names, groups)
+            rollout = AdminRollout(broker, devices, change, signer, rollout_options, view)
+            await rollout.run()
+
+    try:
+        interrupted = run_until_signal(run())
+    finally:
+        view.close()
+    if rollout is None:
+        raise click.Abort
+    status = rollout.exit_status
+    if interrupted:
+        view.note("interrupted: what was sent stays on the broker")
+        status = status or PENDING
+    outcome = "dry_run" if options["dry_run"] else OUTCOMES[status]
+    view.finish([delivery.record() for delivery in rollout.deliveries], outcome)
+    sys.exit(status)

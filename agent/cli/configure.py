@@ -1,0 +1,95 @@
+"""`edgesight configure`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent.cli.admin_sending import admin_options, send_admin, stage_options, within_option
+from agent.cli.options import FILE
+from agent.cli.rollout_view import Lines
+from agent.config.camera import CameraSettings
+from agent.config.documents import parse_document
+from agent.config.mqtt import MqttSettings
+from agent.config.settings import UpdateSettings
+from agent.config.typed import Secret, Text, to_typed
+from agent.fleet.admin_changes import SettingsChange
+from agent.fleet.admin_rollout import AdminSigner
+from agent.fleet.device_keys import DeviceKeys
+from agent.link.client import MAX_PASSWORD_FILE_BYTES
+from agent.support.errors import InputError
+from agent.support.files import read_text
+from agent.support.paths import state_dir
+from agent.updates.admin.settings import camera_of, check_key
+
+
+@click.command("configure")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="cameras.NAME.source, mqtt.url, mqtt.username, mqtt.password or updates.allow.",
+)
+@click.option(
+    "--password-file",
+    type=FILE,
+    metavar="FILE",
+    help="Set mqtt.password from a file, which keeps it out of the shell's history.",
+)
+@click.option("--unset", multiple=True, metavar="KEY", help="Return a key to the device's file.")
+@click.option("--replace", is_flag=True, help="Drop every admin setting that is not given here.")
+@click.option(
+    "--device-key",
+    "device_keys",
+    multiple=True,
+    metavar="KEY",
+    help="The key that the device's log shows.  [default: the first that the broker gave]",
+)
+@within_option(120)
+@stage_options
+@admin_options
+def command(**options: Any) -> None:
+    """Change camera sources, the broker or updates.allow, signed by an admin key.
+
+    Every value is encrypted for its device. One that is not back on a broker with its cameras
+    working returns to what it had. Exit status: 0 done, 1 failed, 2 bad input, 3 still pending.
+    """
+    values = dict(map(_assignment, options["assignments"]))
+    password_file: Path | None = options["password_file"]
+    if password_file:
+        values["mqtt.password"] = read_text(password_file, MAX_PASSWORD_FILE_BYTES).strip()
+    unset = [key.strip() for key in options["unset"]]
+    for key in unset:
+        check_key(key)
+    if not (values or unset or options["replace"]):
+        raise InputError("expected something to change (--set, --unset or --replace)")
+
+    def change(signer: AdminSigner, view: Lines) -> SettingsChange:
+        # By admin key, as two fleets may each have a device of the same name.
+        folder = state_dir() / "device-keys" / signer.key.public.name
+        device_keys = DeviceKeys(folder, options["device_keys"], view.note)
+        return SettingsChange(
+            signer, device_keys, values, unset, options["replace"], options["within"]
+        )
+
+    send_admin(options, change)
+
+
+def _assignment(pair: str) -> tuple[str, Any]:
+    """Only lists are YAML, which would read a password such as 007 or a#b as something else."""
+    key, equals, text = pair.partition("=")
+    if not equals:
+        raise InputError("--set: expected KEY=VALUE, found no =")
+    check_key(key := key.strip())
+    if key == "mqtt.password":
+        return key, to_typed(text, Secret, key)
+    if key == "updates.allow":
+        listed = parse_document(f"[{text.strip().removeprefix('[').removesuffix(']')}]", key)
+        return key, to_typed({"allow": listed}, UpdateSettings, "updates").allow
+    if key == "mqtt.url":
+        urls = parse_document(text, key) if text.lstrip().startswith("[") else text
+        return key, to_typed({"url": urls}, MqttSettings, "mqtt").urls
+    if camera := camera_of(key):
+        return key, to_typed({"source": text.strip()}, CameraSettings, f"cameras.{camera}").source
+    return key, to_typed(text.strip(), Text, key)

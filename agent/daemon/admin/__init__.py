@@ -1,0 +1,1 @@
+"""Carries out admin documents. Imported only on a device that has `updates.admin_keys`."""

@@ -1,0 +1,104 @@
+"""Whether a device does its job on new settings or a new release."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Collection
+
+from agent.daemon.device import RunningDevice
+from agent.link.link import Link, Message
+from agent.messages.admin import ADMIN_STATUS
+from agent.messages.payloads import State
+from agent.messages.worker import Observed
+
+POLL_SECONDS = 0.5
+#: Long enough for heartbeats from after the change.
+LEAST_STEADY_SECONDS = 2.0
+#: How long cameras get to start before it is noted which of them work.
+STARTING_SECONDS = 30.0
+
+_WORKING = ("running", "paused", "waiting")
+
+
+async def working_cameras(device: RunningDevice) -> list[str]:
+    """One that is broken already is not held against a change."""
+    deadline = time.monotonic() + STARTING_SECONDS
+    while True:
+        cameras = device.state().cameras
+        starting = any(camera.state == "starting" for camera in cameras.values())
+        loading = any(model.state == "loading" for model in device.state().models.values())
+        if not (starting or loading) or time.monotonic() > deadline:
+            return [name for name, camera in cameras.items() if camera.state in _WORKING]
+        await asyncio.sleep(POLL_SECONDS)
+
+
+class Probation:
+    def __init__(
+        self, device: RunningDevice, link: Link, cameras: Collection[str], *, results: bool
+    ) -> None:
+        """With `results`, the cameras must also run their models and be heard by the broker."""
+        self._device = device
+        self._link = link
+        self._cameras = cameras
+        self._wants_results = results
+        self._echoed = False
+        self._results: set[str] = set()
+        self._produced = 0
+        self._delivered = False
+        self._first_depth = device.state().outbox.depth
+
+    async def watch(self, steady: float) -> AsyncIterator[str | None]:
+        """Gives what is lacking, again and again. It ends once nothing has been for `steady` s."""
+        topic = self._device.topics.below(ADMIN_STATUS)
+        self._link.subscribe(topic, self._heard, qos=0)
+        self._device.on_observed.append(self._observed)
+        try:
+            since = time.monotonic()
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                if lacking := self._lacking(self._device.state()):
+                    since = time.monotonic()
+                elif time.monotonic() - since >= max(steady, LEAST_STEADY_SECONDS):
+                    return
+                yield lacking
+        finally:
+            self._link.unsubscribe(topic)
+            with contextlib.suppress(ValueError):
+                self._device.on_observed.remove(self._observed)
+
+    def _heard(self, message: Message) -> None:
+        # A broker may take the login, and silently deny the topics that could undo the change.
+        self._echoed |= bool(message.payload)
+
+    def _observed(self, observed: Observed) -> None:
+        self._produced += bool(observed.result) + len(observed.events)
+        if observed.result:
+            self._results.add(observed.camera)
+
+    def _lacking(self, state: State) -> str | None:
+        if not self._link.connected:
+            return self._link.problem or "no connection to the broker"
+        if not self._echoed:
+            return f"the broker does not let the device write and read {ADMIN_STATUS}"
+        for name in self._cameras:
+            if name in state.cameras and (lacking := self._camera_lacks(name, state)):
+                return lacking
+        self._delivered |= state.outbox.depth < self._first_depth + self._produced
+        if self._wants_results and self._produced and not self._delivered:
+            return "no result reaches the broker"
+        return None
+
+    def _camera_lacks(self, name: str, state: State) -> str | None:
+        camera, settings = state.cameras[name], self._device.settings.cameras[name]
+        if camera.state not in _WORKING:
+            causes = (line for line in state.problems if line.startswith(f"camera {name}:"))
+            return next(causes, f"camera {name} is {camera.state}")
+        if not (self._wants_results and camera.model) or camera.state == "paused":
+            return None
+        if camera.state == "waiting":
+            return f"camera {name} has no model running"
+        continuous = settings.trigger == "continuous"
+        silent = settings.publish == "all" and not settings.motion and name not in self._results
+        if continuous and (silent or not camera.inferences):
+            return f"camera {name} gives no results"
+        return None

@@ -1,0 +1,118 @@
+"""Keeps the device running on its file and the layers over it, as either changes."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from agent.config.loading import LocalConfig
+from agent.config.settings import Settings
+from agent.daemon.device import RunningDevice
+from agent.link.link import Link
+from agent.messages.payloads import State
+from agent.support.errors import EdgesightError, one_line
+from agent.updates.layers import Layered, layered
+from agent.updates.signature import read_keys
+from agent.updates.updater import Updater
+
+if TYPE_CHECKING:
+    from agent.daemon.admin.service import AdminService
+    from agent.daemon.admin.state import AdminState
+
+log = logging.getLogger(__name__)
+
+
+def fixed_settings(settings: Settings) -> object:
+    """What a running supervisor cannot change."""
+    has_admin = bool(settings.updates.admin_keys)
+    return settings.device_id, settings.state_path, settings.mqtt, settings.outbox, has_admin
+
+
+class Layering:
+    def __init__(self, file: LocalConfig, former: "Layering | None" = None) -> None:
+        """`former` is that of the supervisor before, whose settings on probation carry on."""
+        self.file = file
+        self._admin: AdminState | None = None
+        self._service: AdminService | None = None
+        if file.settings.updates.admin_keys:
+            from agent.daemon.admin import state
+
+            same = former and former.file.settings.state_path == file.settings.state_path
+            kept = former._admin if former and same else None
+            self._admin = kept or state.AdminState(file.settings.state_path)
+        self._layers = self._over(file)
+        self._turn = asyncio.Lock()
+
+    @property
+    def local(self) -> LocalConfig:
+        """What an overlay is laid over."""
+        return self._layers.local
+
+    def start(self, device: RunningDevice, link: Link, updater: Updater) -> None:
+        self._device, self._updater = device, updater
+        device.on_state.append(self._add_to_state)
+        self._adopt(self.file, self._layers)
+        if self._admin:
+            from agent.daemon.admin import service
+
+            self._service = service.AdminService(self, self._admin, device, link)
+
+    async def run(self) -> None:
+        if self._service:
+            await self._service.run()
+
+    async def reload(self, file: LocalConfig) -> None:
+        """Raises EdgesightError, keeping the old file."""
+        async with self._turn:
+            await self._switch(file, self._over(file))
+        if self._service:
+            self._service.listen()
+
+    async def reset(self) -> None:
+        """Return to the file's settings. Revoked keys stay revoked. Raises Failure."""
+        if self._service:
+            await self._service.forget_settings()
+        await self._updater.reset()
+        await self._follow_admin()
+
+    async def apply_layers(self) -> None:
+        if not await self._follow_admin():
+            await asyncio.Event().wait()
+
+    async def _follow_admin(self) -> bool:
+        """False if that takes a restart, which is then under way."""
+        async with self._turn:
+            try:
+                layers = self._over(self.file)
+                return layers == self._layers or await self._switch(self.file, layers)
+            except EdgesightError as error:
+                log.warning("restarting, as the settings could not be changed: %s", one_line(error))
+                self._device.restart()
+                return False
+
+    async def _switch(self, file: LocalConfig, layers: Layered) -> bool:
+        if fixed_settings(layers.local.settings) != fixed_settings(self.local.settings):
+            self._device.restart()
+            return False
+        await self._updater.reload(layers.local)
+        self._adopt(file, layers)
+        return True
+
+    def _over(self, file: LocalConfig) -> Layered:
+        return layered(file, self._admin.in_force if self._admin else None)
+
+    def _adopt(self, file: LocalConfig, layers: Layered) -> None:
+        self.file, self._layers = file, layers
+        updates = layers.local.settings.updates
+        self._trusted_keys, self._admin_keys = (
+            [key.name for key in read_keys(entries)[0]]
+            for entries in (updates.trusted_keys, updates.admin_keys)
+        )
+        self._device.problems.set("settings", "; ".join(layers.problems) or None)
+        if layers.overrides:
+            log.info("set from outside the file: %s", ", ".join(layers.overrides))
+        self._device.changed()
+
+    def _add_to_state(self, state: State) -> None:
+        state.trusted_keys = self._trusted_keys
+        if self._admin_keys:
+            state.admin_keys = self._admin_keys

@@ -1,0 +1,98 @@
+"""The settings that an admin may change, how they are sealed, and how they lie over the file."""
+
+import copy
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agent.config.loading import LocalConfig, names_a_file
+from agent.config.overlay import NotAllowed
+from agent.config.settings import Settings
+from agent.config.typed import to_typed
+from agent.support.errors import InputError, one_line
+
+KEYS = ("cameras.NAME.source", "mqtt.url", "mqtt.username", "mqtt.password", "updates.allow")
+
+_SOURCE = re.compile(r"cameras\.([A-Za-z0-9][A-Za-z0-9_-]{0,63})\.source")
+
+
+def camera_of(key: str) -> str | None:
+    return found[1] if (found := _SOURCE.fullmatch(key)) else None
+
+
+def check_key(key: str) -> None:
+    if not (key in KEYS or camera_of(key)):
+        raise NotAllowed(f"{one_line(key, 80)}: an admin may set only {', '.join(KEYS)}")
+
+
+def seal(key: str, value: object, device_key: bytes) -> bytes:
+    from nacl.public import PublicKey, SealedBox
+
+    # The key goes inside too, so that a password cannot be passed off as a setting that is shown.
+    return SealedBox(PublicKey(device_key)).encrypt(msgspec.json.encode([key, value]))
+
+
+def unseal(sealed: Mapping[str, bytes], secret_key: bytes) -> dict[str, Any]:
+    """Raises InputError."""
+    from nacl.exceptions import CryptoError
+    from nacl.public import PrivateKey, SealedBox
+
+    box, values = SealedBox(PrivateKey(secret_key)), {}
+    for key, content in sealed.items():
+        check_key(key)
+        try:
+            inner, values[key] = msgspec.json.decode(box.decrypt(content), type=tuple[str, Any])
+        except (CryptoError, msgspec.DecodeError, UnicodeError, RecursionError):
+            inner = None
+        if inner != key:
+            raise InputError(f"{key}: expected a value sealed for this device's key; set it again")
+    return values
+
+
+def with_settings(file: LocalConfig, values: Mapping[str, Any]) -> LocalConfig:
+    """Raises InputError. The source of a camera that the file no longer has is left out."""
+    document = copy.deepcopy(file.document)
+    for key, value in values.items():
+        if camera := camera_of(key):
+            if camera in file.settings.cameras:
+                document["cameras"][camera]["source"] = _anchored(value, file.path)
+        else:
+            section, name = key.split(".")
+            document[section] = {**(document.get(section) or {}), name: value}
+    if "mqtt.password" in values:
+        document["mqtt"].pop("password_file", None)
+    settings = to_typed(document, Settings)
+    if "mqtt.url" in values and settings.mqtt.address.username:
+        # The file's login would hide the one in the new address.
+        for name in ("username", "password", "password_file"):
+            if f"mqtt.{name}" not in values:
+                document["mqtt"].pop(name, None)
+        settings = to_typed(document, Settings)
+    _check_privacy(file.settings, settings)
+    return LocalConfig(file.path, document, settings)
+
+
+def _anchored(source: Any, config: Path) -> Any:
+    if isinstance(source, str) and names_a_file(source.strip()):
+        return str(config.absolute().parent / source.strip())
+    return source
+
+
+def _check_privacy(file: Settings, changed: Settings) -> None:
+    """Private areas belong to a camera, so moving its source to another would uncover them."""
+
+    def source(settings: Settings, camera: str) -> str:
+        return settings.cameras[settings.cameras[camera].shares or camera].source.strip()
+
+    for owner in file.cameras:
+        if hidden := set(file.private_areas(owner)):
+            for name in changed.cameras:
+                same = source(changed, name) == source(file, owner)
+                if same and not hidden <= set(changed.private_areas(name)):
+                    raise NotAllowed(
+                        f"cameras.{name}.source: it would show what the privacy of camera "
+                        f"{owner} hides, and only the device's own file may change that"
+                    )

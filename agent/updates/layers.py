@@ -1,0 +1,49 @@
+"""What lies between a device's own file and a pushed overlay.
+
+From the bottom: the file, an admin's settings, an admin's keys. `effective.combine` then lays the
+overlay over the result.
+"""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from agent.config.loading import LocalConfig
+from agent.support.errors import InputError
+
+if TYPE_CHECKING:
+    from agent.updates.admin.record import AdminRecord
+
+
+@dataclass
+class Layered:
+    local: LocalConfig
+    #: The settings that do not come from the file.
+    overrides: list[str] = field(default_factory=list)
+    #: Why something was left out.
+    problems: list[str] = field(default_factory=list)
+
+
+def layered(file: LocalConfig, admin: "AdminRecord | None" = None) -> Layered:
+    """Without `admin`, the stored record is read. Writes nothing."""
+    layers = Layered(file)
+    if file.settings.updates.admin_keys:
+        _add_admin(layers, admin)
+    return layers
+
+
+def _add_admin(layers: Layered, admin: "AdminRecord | None") -> None:
+    from agent.updates.admin.keys import with_keys
+    from agent.updates.admin.record import record_file
+    from agent.updates.admin.settings import with_settings
+
+    try:
+        admin = admin or record_file(layers.local.settings.state_path).load()
+        if admin.settings:
+            layers.local = with_settings(layers.local, admin.settings)
+            layers.overrides += admin.settings
+    except InputError as error:
+        layers.problems.append(f"the admin's settings are left out: {error}")
+    if admin and (admin.added_keys or admin.revoked_keys):
+        layers.local, errors = with_keys(layers.local, admin)
+        layers.overrides.append("updates.trusted_keys")
+        layers.problems += errors
