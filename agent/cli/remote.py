@@ -66,8 +66,26 @@ def _camera_option(text: str) -> Callable[[F], F]:
     return click.option("--camera", metavar="NAME", callback=_camera_name, help=text)
 
 
-@click.group("remote", subcommand_metavar="DEVICE COMMAND [ARGS]...")
-@click.argument("device", metavar="")
+class _DeviceFirst(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] in self.commands and not self.commands.keys() & args[1:]:
+            if not set(ctx.help_option_names) & set(args):
+                ctx.fail(f"Expected a DEVICE before the command, as in: remote porch {args[0]}")
+            args = ["DEVICE", *args]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Options between DEVICE and the command are the command's.
+        at = next((at for at, word in enumerate(args) if word in self.commands), 0)
+        if args[0].startswith("-"):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().resolve_command(ctx, args)
+
+
+@click.group("remote", cls=_DeviceFirst)
+@click.argument("device")
 @_connection_options
 def command(**_: Any) -> None:
     """Look after one device through the broker.

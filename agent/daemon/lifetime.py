@@ -9,6 +9,7 @@ from agent.daemon.layering import Layering, fixed_settings
 from agent.daemon.supervisor import Supervisor
 from agent.support.errors import EdgesightError, one_line
 from agent.support.log_copy import LogCopy
+from agent.support.logs import forget_repeats
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Daemon:
         self._log_copy.keep_in(settings.state_path if "logs" in settings.updates.allow else None)
 
     def _restart(self) -> None:
+        forget_repeats()
         try:
             self._local = load_config(self._local.path)
         except EdgesightError as error:

@@ -51,6 +51,17 @@ class FoldRepeats(logging.Filter):
         repeats.quiet_until, repeats.folded = now + repeats.quiet_for, 0
         return True
 
+    def forget(self) -> None:
+        self._seen.clear()
+
+
+def forget_repeats() -> None:
+    """So that a new run in the same process is logged in full."""
+    for handler in logging.root.handlers:
+        for each in handler.filters:
+            if isinstance(each, FoldRepeats):
+                each.forget()
+
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
