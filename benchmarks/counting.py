@@ -1,9 +1,25 @@
 """How well people are counted across lines, against MOTChallenge's ground truth."""
 
-from collections import defaultdict
+import itertools
+import os
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
 
+from agent.analysis.analyser import Analyser
 from agent.config.camera import CameraSettings
+from agent.config.model import ModelSettings
+from agent.config.settings import InferenceSettings
+from agent.events.scene import Scene
+from agent.model.loading import load_model
+from agent.video.frames import Frame
+from agent.video.sources.media import iter_media
+from benchmarks.rig import Figure
 
+#: F1 on every frame.
+TARGETS = {"ssd-metadata": 0.80, "yolov8n-int8": 0.89}
+LOW_RATE = 5
 LINES = {f"x{tenth}": ((tenth / 10, 0.0), (tenth / 10, 1.0)) for tenth in range(2, 9)}
 CAMERA = CameraSettings(source="0", lines=LINES)
 #: The width of the frames that a sequence's truth is given in, where the video is smaller.
@@ -33,3 +49,58 @@ def matched(truths, counted):
         if waiting and waiting[0] <= moment + 1:
             pairs, waiting = pairs + 1, waiting[1:]
     return pairs
+
+
+def counted_crossings(frames, spec):
+    scene = Scene(CAMERA, spec.task, spec.reportable_labels, itertools.count(1))
+    crossings = defaultdict(list)
+    for clock, size, found in frames:
+        for event in scene.observe(found.items, size, clock, spec.threshold.value, found.weak):
+            if event["type"] == "crossed":
+                crossings[event["line"], event["direction"]].append(clock)
+    return crossings
+
+
+def tally(truths, counted):
+    return Counter(
+        right=sum(matched(truths[key], counted[key]) for key in truths),
+        true=sum(map(len, truths.values())),
+        counted=sum(map(len, counted.values())),
+    )
+
+
+def f1(total):
+    return 2 * total["right"] / (total["true"] + total["counted"])
+
+
+def score(zoo, name, cache):
+    """The model runs once. The low rate is replayed from each possible first frame, and pooled."""
+    settings = ModelSettings(path=str(zoo / "models" / name / "model.tflite"), classes=("person",))
+    model = load_model(settings, InferenceSettings(tune=False), cache)
+    analyser, every, low = Analyser(model, CAMERA), Counter(), Counter()
+    for video in sorted((zoo / "tracks").glob("*.mp4")):
+        frames = []
+        for _, index, clock, image in iter_media([video]):
+            frame = Frame(image, image.shape[1::-1], index, clock, clock, clock)
+            frames.append((clock, frame.size, analyser.analyse(frame)))
+        fps = (len(frames) - 1) / (frames[-1][0] - frames[0][0])
+        truths = true_crossings(video.with_suffix(".txt"), frame.size[0], fps)
+        every += tally(truths, counted_crossings(frames, model.spec))
+        step = round(fps / LOW_RATE)
+        for first in range(step):
+            share = tally(truths, counted_crossings(frames[first::step], model.spec))
+            low.update({key: count / step for key, count in share.items()})
+    detail = (
+        f"{every['right']} of {every['true']} crossings, and {every['counted'] - every['right']} "
+        f"false; at {LOW_RATE} fps, F1 {f1(low):.3f}"
+    )
+    return Figure(f"Counting with {name}, F1", round(f1(every), 3), "", TARGETS[name], True, detail)
+
+
+if __name__ == "__main__":
+    zoo = Path(os.environ.get("EDGESIGHT_ZOO", ""))
+    if not any((zoo / "tracks").glob("*.mp4")):
+        sys.exit("set EDGESIGHT_ZOO to a zoo that has tracks/; see CONTRIBUTING.md")
+    with tempfile.TemporaryDirectory() as cache:
+        for name in sys.argv[1:] or TARGETS:
+            print(score(zoo, name, Path(cache)), flush=True)

@@ -36,9 +36,16 @@ def replaces_whole(key: tuple[str, ...], value: Mapping[str, Any]) -> bool:
     return key[:1] == ("models",) and len(key) > 1 and isinstance(value.get("sha256"), str)
 
 
+def spelled_out(value: Any, key: tuple[str, ...]) -> Any:
+    """The plain list of a zone or a line as its `points`, so that rules can be laid over it."""
+    is_shape = len(key) == 4 and key[0] == "cameras" and key[2] in ("zones", "lines")
+    return {"points": value} if is_shape and isinstance(value, list) else value
+
+
 def _merge(below: Any, above: Any, key: tuple[str, ...]) -> Any:
     if not isinstance(above, Mapping):
         return above
+    below = spelled_out(below, key)
     merged = dict(below) if isinstance(below, Mapping) and not replaces_whole(key, above) else {}
     for name, value in above.items():
         if value is None:

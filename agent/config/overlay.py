@@ -193,5 +193,17 @@ def _check_cameras(cameras: Any) -> None:
                 raise NotAllowed(f"cameras.{one_line(name, 80)}.{key}: {allowed}")
         if isinstance(save := camera.get("save"), dict) and "folder" in save:
             raise NotAllowed(f"cameras.{one_line(name, 80)}.save.folder: a push names no path")
-    whole = {name: {**camera, "source": "0"} for name, camera in cameras.items()}
+    whole = {name: _completed(camera) for name, camera in cameras.items()}
     to_typed(whole, _Cameras, "cameras")
+
+
+def _completed(camera: dict[str, Any]) -> dict[str, Any]:
+    """With stand-ins for what the device's own file may supply."""
+    whole = {**camera, "source": "0"}
+    for key, points in (("zones", [[0, 0], [1, 0], [1, 1]]), ("lines", [[0, 0], [1, 1]])):
+        if isinstance(shapes := camera.get(key), dict):
+            whole[key] = {
+                name: {"points": points, **shape} if isinstance(shape, dict) else shape
+                for name, shape in shapes.items()
+            }
+    return whole

@@ -13,7 +13,8 @@ from agent.model.bundle import Bundle
 from agent.model.decoders.calibration import ScoreCalibration
 from agent.model.evidence import Evidence, Reading
 from agent.model.families.registry import DECODER_NAMES, recognise
-from agent.model.labels.matching import indices_of, is_background
+from agent.model.labels.matching import is_background
+from agent.model.labels.renaming import indices_by_either_name, renamed
 from agent.model.labels.sources import find_labels, settle_labels
 from agent.model.preprocess.feeding import given, settle_feeding
 from agent.model.spec import ModelSpec, Origin, Value
@@ -88,14 +89,20 @@ def describe_file(
 
 
 def with_filters(spec: ModelSpec, settings: ModelSettings) -> ModelSpec:
-    """The same model under other `threshold`, `top_k`, `iou`, `classes` and `ignore`."""
+    """The same model under other `threshold`, `top_k`, `iou`, `classes`, `ignore` and `rename`."""
     plain = spec.unfiltered or spec
-    only = indices_of(settings.classes, plain.labels, "classes") if settings.classes else None
-    ignored = indices_of(settings.ignore, plain.labels, "ignore") | plain.ignored
+    names = plain.names
+    if settings.rename:
+        labels = renamed(plain.labels, settings.rename)
+        names = Value(labels, names.origin, f"{names.reason}, and `rename`")
+    both = plain.labels, names.value
+    only = indices_by_either_name(settings.classes, *both, "classes") if settings.classes else None
+    ignored = indices_by_either_name(settings.ignore, *both, "ignore") | plain.ignored
     if plain.task.behaviour.by_pixel and only is None and all(map(is_background, plain.labels[:1])):
         ignored |= {0}
     return dataclasses.replace(
         plain,
+        names=names,
         threshold=given(settings.threshold) or plain.threshold,
         top_k=given(settings.top_k) or plain.top_k,
         iou=given(settings.iou) or plain.iou,

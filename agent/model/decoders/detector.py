@@ -1,6 +1,7 @@
 """What box detectors share: choosing candidates, suppressing overlaps, mapping to pixels."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,9 +13,18 @@ from agent.model.preprocess.preprocessor import Placement
 
 # Suppression is quadratic, and a threshold of 0 would hand it every anchor.
 MAX_CANDIDATES = 3000
+#: Boxes of classes that were renamed alike are one object from this overlap, if `iou` is unset.
+RENAMED_IOU = 0.6
 
 
 class Detector(Decoder):
+    @cached_property
+    def _groups(self) -> dict[int, int]:
+        """Each class that `rename` gave the name of an earlier one, with that one."""
+        own, firsts = (self.spec.unfiltered or self.spec).labels, dict[str, int]()
+        joined = ((i, firsts.setdefault(name, i)) for i, name in enumerate(self.spec.labels))
+        return {index: first for index, first in joined if own[index] != own[first]}
+
     def candidates(self, scores: Array, threshold: float | None = None) -> Array:
         """The rows that pass, or else the best one, so that it can be reported."""
         rows = np.flatnonzero(scores >= (self.threshold if threshold is None else threshold))
@@ -48,6 +58,9 @@ class Detector(Decoder):
             order = order[
                 suppress(order, iou) if suppress else _suppress(corners[order], classes[order], iou)
             ]
+        if self._groups and not suppress and len(order) > 1:
+            groups = np.array([self._groups.get(each, each) for each in classes[order].tolist()])
+            order = order[_suppress(corners[order], groups, spec.iou.value or RENAMED_IOU)]
         findings: list[Finding] = []
         rows = zip(
             order.tolist(),
