@@ -36,6 +36,8 @@ RIGHTS = {
     "edgesight/porch/camera/front/result": ({OPERATOR, "porch"}, {OPERATOR, VIEWER, ASSISTANT}),
     "edgesight/porch/command": ({OPERATOR, ASSISTANT, TRIGGER}, {OPERATOR, "porch"}),
     "edgesight/porch/command/reply": ({OPERATOR, "porch"}, {OPERATOR, TRIGGER}),
+    "edgesight/porch/remote/request": ({OPERATOR}, {OPERATOR, "porch"}),
+    "edgesight/porch/remote/reply": ({OPERATOR, "porch"}, {OPERATOR}),
     "homeassistant/device/edgesight_porch/config": ({OPERATOR, ASSISTANT, "porch"},) * 2,
     "homeassistant/status": ({ASSISTANT}, {ASSISTANT, "porch"}),
 }

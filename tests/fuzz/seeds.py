@@ -14,6 +14,7 @@ from agent.tflite.metadata_writer import classifier_metadata, write_metadata
 from agent.tflite.writer import write_graph
 from agent.updates.envelope import wrap
 from agent.updates.signature import PublicKey, SecretKey, sign
+from tests.fuzz import remote
 from tests.harness.models import blob_detector, colour_classifier
 
 LABEL_SUFFIXES = (".txt", ".json", ".yaml", ".pbtxt")
@@ -135,4 +136,5 @@ def seeds(target):
             *map(_picture, (".jpg", ".bmp", ".ppm")),
             *(_picture(suffix, n) for suffix in (".png", ".webp", ".tif") for n in (3, 4)),
         ],
+        **remote.SEEDS,
     }[target]()

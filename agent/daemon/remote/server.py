@@ -54,8 +54,11 @@ class _Session:
 async def run_remote(device: RunningDevice, link: Link) -> None:
     server = Server(device, link)
     # At QoS 0 no broker keeps a request for later; the asker repeats what is lost.
-    link.subscribe(device.topics.remote_request, server.received, qos=0)
+    granted = link.subscribe(device.topics.remote_request, server.received, qos=0)
     try:
+        if not await asyncio.shield(granted):
+            topic = device.topics.remote_request
+            device.problems.set("remote", f"the broker's access rules deny reading {topic}")
         await asyncio.Event().wait()
     finally:
         link.unsubscribe(device.topics.remote_request)
@@ -138,11 +141,11 @@ class Server:
                 return Reply(seq=request.seq, status="lost")
             session.drop_work()
             session.job, session.work = request.job, asyncio.create_task(self._work(question))
-        work = session.work
+        work, can_wait = session.work, isinstance(question, protocol.Files | protocol.Read)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 await asyncio.wait([work])
-                while isinstance(question, protocol.Read) and self._device.congested():
+                while can_wait and self._device.congested():
                     await asyncio.sleep(0.02)
                 if not work.cancelled():
                     return _piece_of(work.result(), request)
