@@ -8,8 +8,10 @@ LINK=/usr/local/bin/edgesight
 
 usage() {
     cat <<EOF
-Usage: sudo $0 [OPTIONS]
+Usage: sudo $0 [OPTIONS] [FOLDER]
 
+  FOLDER, or --device FOLDER
+                      This device's folder from \`edgesight enrol\`, for a new config.
   --id NAME, --broker URL, --key FILE.pub
                       Settings for a new config; an existing one is kept.
   --no-start          Enable the service, but do not start it now.
@@ -60,10 +62,12 @@ while [ "$left" -gt 0 ]; do
     left=$((left - 1))
     case $option in
         --*=*) set -- "${option%%=*}" "${option#*=}" "$@"; left=$((left + 2)) ;;
-        --id | --broker | --key | --from | --python | --with)
+        --id | --broker | --key | --device | --from | --python | --with)
             [ "$left" -gt 0 ] || fail "$option: expected a value, found nothing" 2
             [ "$option" != --key ] || [ -f "$1" ] ||
                 fail "--key: expected a public key's file, found no $1" 2
+            [ "$option" != --device ] || [ -f "$1/config.yaml" ] ||
+                fail "$1: expected one device's folder from edgesight enrol, found no config.yaml in it" 2
             case $option in
                 --from) package=$1 ;;
                 --python) python=$1 ;;
@@ -78,7 +82,8 @@ while [ "$left" -gt 0 ]; do
         --purge) purge=yes ;;
         -h | --help) usage; exit ;;
         *://* | *@*) fail "expected --broker before an address, found none; see --help" 2 ;;
-        *) fail "$option: unknown option; see --help" 2 ;;
+        -*) fail "$option: unknown option; see --help" 2 ;;
+        *) set -- --device "$option" "$@"; left=$((left + 2)) ;;
     esac
 done
 

@@ -32,20 +32,32 @@ def command() -> None:
 @click.option(
     "--key", type=click.Path(path_type=Path), metavar="FILE", help="A public key that may push."
 )
+@click.option(
+    "--device",
+    "folder",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="This device's folder from `edgesight enrol`, in place of the three above.",
+)
 @click.option("--start/--no-start", default=True, help="Start or restart the service now.")
 @root_option
 def install(
-    device_id: str | None, broker: str | None, key: Path | None, start: bool, root: Path
+    device_id: str | None,
+    broker: str | None,
+    key: Path | None,
+    folder: Path | None,
+    start: bool,
+    root: Path,
 ) -> None:
     """Set up the user, udev rules, config and unit.
 
-    Run it again to upgrade. An existing config is kept: --id, --broker and --key go only into a
-    new one.
+    Run it again to upgrade. An existing config is kept: --id, --broker, --key and --device go
+    only into a new one.
     """
     from agent.service import installer
     from agent.service.host import TargetSystem
 
-    first = installer.FirstSettings(device_id, broker, key)
+    first = installer.FirstSettings(device_id, broker, key, folder)
     for step in installer.install(TargetSystem(root), first, start=start):
         click.echo(step)
 

@@ -25,6 +25,10 @@ def rules_text() -> str:
     return (_FILES / RULES_NAME).read_text()
 
 
+def acl_text() -> str:
+    return (_FILES / "edgesight.acl").read_text()
+
+
 def unit_text(python: Path | None = None, needed: list[Path] | None = None) -> str:
     """The unit, set to run the installation that `python` belongs to, from the `needed` folders."""
     python = python or Path(sys.executable)

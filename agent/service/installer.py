@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.config.loading import MAX_CONFIG_BYTES, load_config
 from agent.config.settings import Settings
 from agent.service.contents import RULES_NAME, UNIT_NAME, config_text, rules_text, unit_text
 from agent.service.host import TargetSystem, run
 from agent.support.errors import Failure, InputError
-from agent.support.files import write_atomically
+from agent.support.files import read_text, write_atomically
 from agent.support.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from agent.updates.signature import read_public_key
 
@@ -33,6 +34,8 @@ class FirstSettings:
     device_id: str | None = None
     broker: str | None = None
     key: Path | None = None
+    #: A device's folder from `enrol`.
+    folder: Path | None = None
 
 
 def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterator[str]:
@@ -48,7 +51,8 @@ def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterato
         yield f"Wrote {path}"
     if not is_new:
         _let_service_read_config(host)
-        ignored = "; --id, --broker and --key apply only to a new one" * (first != FirstSettings())
+        options = "--device applies" if first.folder else "--id, --broker and --key apply"
+        ignored = f"; {options} only to a new one" * (first != FirstSettings())
         yield f"Kept {SYSTEM_CONFIG}{ignored}"
     for path, text in ((RULES, rules_text()), (UNIT, unit)):
         write_atomically(host.path(path), text.encode())
@@ -100,6 +104,8 @@ def _check_host(host: TargetSystem) -> None:
 
 
 def _first_files(host: TargetSystem, first: FirstSettings) -> dict[Path, str]:
+    if first.folder:
+        return _enrolled_files(first.folder, first)
     if host.is_image and not first.device_id:
         raise InputError("--id: expected a name for the device that boots this image, found none")
     files = {}
@@ -115,6 +121,20 @@ def _first_files(host: TargetSystem, first: FirstSettings) -> dict[Path, str]:
         values["updates.trusted_keys"] = [str(KEY)]
     # The config comes last: once it exists, the rest is taken as done.
     return {**files, SYSTEM_CONFIG: config_text(values)}
+
+
+def _enrolled_files(folder: Path, first: FirstSettings) -> dict[Path, str]:
+    if first != FirstSettings(folder=folder):
+        raise InputError("--device: expected it alone, found --id, --broker or --key beside it")
+    config = folder / SYSTEM_CONFIG.name
+    if not (config.is_file() and load_config(config).settings.device.id):
+        raise InputError(f"{folder}: expected one device's folder, found no config.yaml with an id")
+    others = (each for each in sorted(folder.iterdir()) if each.is_file() and each != config)
+    return {
+        SYSTEM_CONFIG.with_name(file.name): read_text(file, MAX_CONFIG_BYTES)
+        for file in (*others, config)
+        if not file.name.startswith(".")
+    }
 
 
 def _set_up_user(host: TargetSystem) -> str:

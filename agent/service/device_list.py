@@ -1,0 +1,107 @@
+"""A list of devices, as a spreadsheet saves it."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent.config.loading import parse_assignments
+from agent.support.errors import InputError
+from agent.support.files import read_text
+
+MAX_LIST_BYTES = 32 * 2**20
+MAX_DEVICES = 200_000
+#: How far down the heading may be, below a title.
+MAX_TITLE_ROWS = 20
+
+ID = "device.id"
+#: Headings that are short for a setting. The first name of each is the usual one.
+_HEADINGS = {
+    ID: ("id", "device id", "device"),
+    "device.group": ("group",),
+    "cameras.front.source": ("source", "camera"),
+    "mqtt.url": ("broker",),
+    "homeassistant": ("homeassistant", "home assistant"),
+}
+_SETTING = re.compile(r"[a-z_]+(\.[\w-]+)+")
+#: Taken as they stand: as YAML, the id 007 would be 7.
+_TEXT_KEYS = (ID, "device.group", ".source", "mqtt.url")
+_YES_AND_NO = {"yes": "true", "no": "false", "true": "true", "false": "false"}
+
+
+@dataclass(frozen=True)
+class DeviceList:
+    #: Each device's line, and its own settings.
+    rows: list[tuple[int, dict[str, Any]]]
+    ignored_columns: list[str]
+
+
+def read_device_list(path: Path) -> DeviceList:
+    text = read_text(path, MAX_LIST_BYTES)
+    try:
+        return _read(text)
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read(text: str) -> DeviceList:
+    headings, reader = _find_heading(text)
+    keys = [_key(heading) for heading in headings]
+    if twice := [key for key in keys if key and keys.count(key) > 1]:
+        raise InputError(f"expected one column for {twice[0]}, found {keys.count(twice[0])}")
+    rows: list[tuple[int, dict[str, Any]]] = []
+    for raw in reader:
+        cells = [cell.strip() for cell in raw]
+        if not any(cells) or cells == headings:
+            continue
+        try:
+            if any(cells[len(keys) :]):
+                raise InputError(f"expected {len(keys)} cells, found {len(cells)}")
+            rows.append((reader.line_num, _settings(dict(zip(keys, cells, strict=False)))))
+        except InputError as error:
+            raise InputError(f"line {reader.line_num}: {error}") from None
+        if len(rows) > MAX_DEVICES:
+            raise InputError(f"expected at most {MAX_DEVICES:,} devices, found more")
+    if not rows:
+        raise InputError("expected a row for each device, found none")
+    return DeviceList(rows, [h for h, key in zip(headings, keys, strict=True) if h and not key])
+
+
+def _find_heading(text: str) -> tuple[list[str], Any]:
+    """The separator is the one that gives a row with a column for the id, and the most others."""
+    found = []
+    for separator in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        for _, row in zip(range(MAX_TITLE_ROWS), reader, strict=False):
+            if ID in map(_key, row):
+                found.append(([cell.strip() for cell in row], reader))
+                break
+    if not found:
+        raise InputError("expected a row of headings with `id` among them, found none")
+    return max(found, key=lambda each: len(each[0]))
+
+
+def _key(heading: str) -> str | None:
+    plain = " ".join(re.sub(r"[_-]", " ", heading).casefold().split())
+    if key := next((key for key, names in _HEADINGS.items() if plain in names), None):
+        return key
+    # Only the name of a camera, a model or a zone can have capitals.
+    written = heading.strip().lower() if heading.isupper() else heading.strip()
+    written = written[:1].lower() + written[1:]
+    return written if _SETTING.fullmatch(written) else None
+
+
+def _settings(cells: dict[str | None, str]) -> dict[str, Any]:
+    if not cells.get(ID):
+        raise InputError("expected an id, found an empty cell")
+    pairs = []
+    for key, cell in cells.items():
+        if key and cell and key.endswith(_TEXT_KEYS):
+            pairs.append("{}='{}'".format(key, cell.replace("'", "''")))
+        elif key and cell:
+            pairs.append(f"{key}={_YES_AND_NO.get(cell.casefold(), cell)}")
+    return parse_assignments(pairs)

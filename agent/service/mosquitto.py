@@ -1,0 +1,45 @@
+"""The text of Mosquitto's password file and access rules for a fleet."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+
+from agent.config.settings import Settings
+from agent.config.web import HomeAssistantSettings
+from agent.messages.topics import discovery_topic
+from agent.service.contents import acl_text
+
+#: As mosquitto_passwd has them. Our passwords are random, so more rounds would add nothing.
+_ROUNDS = 101
+_SALT_BYTES = 12
+_EXAMPLE_BLOCK = "# With `homeassistant: true`"
+
+
+def roles() -> list[str]:
+    """The users of the shipped rules that are no devices."""
+    return re.findall(r"^user (\w+\.\w+)$", acl_text(), re.MULTILINE)
+
+
+def password_hash(password: str, earlier: str | None) -> str:
+    """With the earlier hash's salt, so that an unchanged password leaves its line unchanged."""
+    known = re.fullmatch(r"\$7\$\d+\$([A-Za-z0-9+/]{16})\$.*", earlier or "")
+    salt = base64.b64decode(known[1]) if known else os.urandom(_SALT_BYTES)
+    digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ROUNDS)
+    return f"$7${_ROUNDS}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"
+
+
+def fleet_acl(prefix: str, devices: Iterable[Settings]) -> str:
+    """Every device gets its Home Assistant block, so that turning discovery on needs no more."""
+    shared = acl_text().partition(_EXAMPLE_BLOCK)[0].replace(" edgesight/", f" {prefix}/")
+    blocks = ["# Written by `edgesight enrol`, which replaces it at each run.", shared.rstrip()]
+    for device in devices:
+        chosen = device.homeassistant
+        root = (HomeAssistantSettings() if isinstance(chosen, bool) else chosen).prefix
+        blocks.append(
+            f"user {device.device_id}\n"
+            f"topic readwrite {discovery_topic(root, device.device_id)}\n"
+            f"topic read {root}/status"
+        )
+    return "\n\n".join(blocks) + "\n"
