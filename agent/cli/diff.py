@@ -1,6 +1,7 @@
 """`edgesight diff`."""
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -26,6 +27,9 @@ def command(file: Path, as_json: bool, broker: str | None, config: Path | None) 
 
     Exit status: 0 no difference, 1 any difference or no broker, 2 bad input.
     """
+    # Nearly all that is made lives to the end, and searching it for cycles takes a quarter longer.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     mqtt, fleet = mqtt_settings(broker, config), FleetFile(file)
 
     async def read() -> tuple[list[Device], list[Device]]:

@@ -53,7 +53,8 @@ class Lines:
         record = delivery.record()
         quarter = int(min(max(record["progress"] or 0, 0), 1) * 4)
         mark = (record["state"], record["code"], record["reason"], quarter)
-        if record["state"] != "not_sent" and self._shown.get(record["device"]) != mark:
+        worth_a_line = record["state"] != "not_sent" or delivery.verdict
+        if worth_a_line and self._shown.get(record["device"]) != mark:
             self._shown[record["device"]] = mark
             self.device(record)
 

@@ -2,7 +2,7 @@
 
 from agent.config.support import unsupported
 from agent.fleet.devices import Device
-from agent.fleet.signer import Content
+from agent.fleet.signer import Content, read_unverified
 
 MAX_KEYS_NAMED = 5
 
@@ -19,8 +19,7 @@ def misfit(device: Device, content: Content, header: Content) -> str | None:
     for name in cameras:
         if name not in report.cameras:
             return f"it has no camera {name} (it has {', '.join(report.cameras) or 'none'})"
-    # Of a device that does not list its own models, those that it runs are the nearest thing.
-    own = status.own_models if status and status.own_models is not None else report.models
+    own = _own_models(device)
     for name, entry in models.items():
         if entry is not None and not entry.get("sha256") and name not in own:
             return f"it has no model {name} of its own to take the settings under models.{name}"
@@ -28,3 +27,12 @@ def misfit(device: Device, content: Content, header: Content) -> str | None:
         if (model := camera.get("model")) and str(model) not in (*own, *models):
             return f"it has no model {model} for cameras.{name}.model"
     return None
+
+
+def _own_models(device: Device) -> list[str]:
+    """Of a device that does not say: any that it runs, or that its overlay may have removed."""
+    if device.status and device.status.own_models is not None:
+        return list(device.status.own_models)
+    active = read_unverified(device.active)
+    named = active.overlay.content.get("models", {}) if active else {}
+    return [*(device.report.models if device.report else ()), *named]

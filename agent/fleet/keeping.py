@@ -79,12 +79,15 @@ class Keeper:
         wrong = [device for device in devices if not compare(fleet, device).same]
         seconds = time.process_time() - began
         await self._restore_failures(broker, fleet, wrong)
-        if wrong and _situation(wrong) != self._handled and not broker.interruptions:
+        situation = _situation(wrong)
+        if broker.interruptions:
+            return seconds
+        if wrong and situation != self._handled:
             rollout = Rollout(broker, devices, options, self._view)
             await rollout.run()
             self._report(rollout)
             self._remember_failures(wrong)
-        self._handled = _situation(wrong)
+        self._handled = situation
         return seconds
 
     async def _restore_failures(
