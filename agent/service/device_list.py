@@ -98,8 +98,13 @@ def _key(heading: str) -> str | None:
 def _settings(cells: dict[str | None, str]) -> dict[str, Any]:
     if not cells.get(ID):
         raise InputError("expected an id, found an empty cell")
+    if cells[ID].casefold() in ("total", "sum", "totals"):
+        raise InputError(f"expected a device, found a row of totals ({cells[ID]}); delete it")
     pairs = []
     for key, cell in cells.items():
+        # As YAML, #N/A would be a comment, and a line break a space.
+        if key and (cell.startswith("#") or not cell.isprintable()):
+            raise InputError(f"{key}: expected a value, found an error or a control character")
         if key and cell and key.endswith(_TEXT_KEYS):
             pairs.append("{}='{}'".format(key, cell.replace("'", "''")))
         elif key and cell:

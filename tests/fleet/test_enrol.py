@@ -53,6 +53,8 @@ def test_the_list_is_read_as_spreadsheets_save_it(tmp_path, text):
         ("id\nporch\nPorch\n", "line 3: expected each id once, found Porch also on line 2"),
         ("id\nporch\n../shed\n", "line 3: device.id: expected a name"),
         ("id\noperator.main\n", "line 2: device.id: expected a name"),
+        ("id,group\nporch,#N/A\n", "line 2: device.group: expected a value"),
+        ("id\nporch\nTotal\n", "line 3: expected a device, found a row of totals"),
         ("id,group\n,plant\n", "line 2: expected an id"),
         ("id,cameras.front.rotate\nporch,45\n", "line 2: cameras.front.rotate"),
     ],
