@@ -40,6 +40,8 @@ cameras:
     # publish: changes            # all, changes or none; events are sent either way
     # zones:
     #   steps: [[0.1, 0.5], [0.6, 0.5], [0.6, 1], [0.1, 1]]
+    # filters: {person: {threshold: 0.6}}
+    # schedule: ["22:00-06:00"]   # run only then, in local time
     # snapshot: true              # send a picture with each arrival
 
 # homeassistant: true             # appear in Home Assistant by itself
