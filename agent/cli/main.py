@@ -14,21 +14,10 @@ from agent.support.redact import redact
 from agent.support.terminal import printable
 
 COMMANDS = (
-    *("demo", "infer", "inspect", "run", "check", "watch", "bench", "doctor", "service"),
-    *(
-        "keygen",
-        "push",
-        "rollback",
-        "diff",
-        "apply",
-        "fleet",
-        "reset",
-        "capture",
-        "teach",
-        "eval",
-        "schema",
-    ),
-    *("events", "remote"),
+    *("demo", "infer", "inspect", "run", "check", "watch", "bench"),
+    *("doctor", "service", "keygen", "push", "rollback", "diff", "apply"),
+    *("fleet", "configure", "keys", "upgrade", "reset", "capture", "teach"),
+    *("eval", "schema", "events", "remote"),
 )
 
 

@@ -14,6 +14,7 @@ from agent.messages.topics import Topics
 from agent.support.errors import EdgesightError
 from agent.support.paths import SYSTEM_CONFIG
 from agent.updates.effective import effective_settings
+from agent.updates.layers import layered
 from agent.updates.signature import read_public_key
 
 CONFIG = "config"
@@ -59,11 +60,15 @@ def _check_config(config: Path, of_service: bool) -> Generator[Verdict, None, Se
     yield ok(CONFIG, f"{config}, device {settings.device_id}{checked_as}")
     if of_service:
         yield from service_view.check_sandbox(settings)
-    for key in settings.updates.trusted_keys:
-        try:
-            yield ok("push key", f"{key}, id {read_public_key(Path(key)).name}")
-        except EdgesightError as error:
-            yield failed("push key", error, "copy the edgesight.pub of edgesight keygen there")
+    updates, revoked = settings.updates, layered(local).local.revoked_keys
+    for subject, keys in (("push key", updates.trusted_keys), ("admin key", updates.admin_keys)):
+        for key in keys:
+            try:
+                name = read_public_key(Path(key)).name
+                remark = ", revoked" if subject == "push key" and name in revoked else ""
+                yield ok(subject, f"{key}, id {name}{remark}")
+            except EdgesightError as error:
+                yield failed(subject, error, "copy the edgesight.pub of edgesight keygen there")
     try:
         return effective_settings(local)[0]
     except EdgesightError as error:

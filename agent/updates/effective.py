@@ -14,6 +14,7 @@ from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import InputError, one_line
 from agent.updates.envelope import open_envelope
+from agent.updates.layers import layered
 from agent.updates.machine import Push
 from agent.updates.store import Store
 
@@ -26,6 +27,7 @@ def effective_settings(local: LocalConfig) -> tuple[Settings, list[str]]:
 
     Raises InputError if the store is unreadable or its overlay no longer fits the local file.
     """
+    local = layered(local).local
     store = Store(local.settings.state_path)
     if not (active := store.load().active):
         return local.settings, []

@@ -1,0 +1,184 @@
+"""What admin documents may say, and what they do to the settings. No processes."""
+
+import json
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+from nacl.public import PrivateKey
+
+from agent.cli.main import edgesight
+from agent.config.loading import LocalConfig, load_config
+from agent.config.overlay import MAX_VERSION, NotAllowed
+from agent.fleet.admin_rollout import AdminSigner
+from agent.fleet.device_keys import DeviceKeys
+from agent.messages.admin import KeysDocument, Kind, SettingsDocument
+from agent.messages.updates import PushState, Refusal
+from agent.support.errors import Failure, InputError
+from agent.updates import admission, machine
+from agent.updates.admin.documents import admit
+from agent.updates.admin.keys import rotate
+from agent.updates.admin.record import EMPTY
+from agent.updates.admin.settings import seal, unseal, with_settings
+from agent.updates.envelope import wrap
+from agent.updates.layers import layered
+from agent.updates.machine import Push, PushEvent, PushProblem
+from agent.updates.revocation import after_revoking
+from agent.updates.signature import SecretKey, read_keys, sign
+
+ADMIN, OLD, NEW = (SecretKey.generate() for _ in range(3))
+SQUARE = [[0, 0], [0.5, 0], [0.5, 0.5]]
+
+
+@pytest.fixture
+def file(tmp_path):
+    for name, key in (("admin", ADMIN), ("old", OLD)):
+        (tmp_path / f"{name}.pub").write_text(key.public.text())
+    config = {
+        "device": {"id": "porch"},
+        "state_dir": "state",
+        "mqtt": {"username": "porch", "password_file": "password"},
+        "updates": {"trusted_keys": "old.pub", "admin_keys": "admin.pub"},
+        "cameras": {
+            "front": {"source": "rtsp://front", "privacy": {"door": SQUARE}},
+            "back": {"source": "rtsp://back"},
+            "window": {"source": "camera:back", "privacy": {"window": SQUARE}},
+            "shed": {"source": "rtsp://shed"},
+        },
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    return load_config(tmp_path / "config.yaml")
+
+
+def keys(add=(), revoke=(), device="porch", version=5):
+    return KeysDocument(
+        device=device,
+        version=version,
+        add=tuple(key.public.line for key in add),
+        revoke=tuple(key.public.name for key in revoke),
+    )
+
+
+def signed(data, key=ADMIN):
+    text = json.dumps(data)
+    return wrap(text, sign(text.encode(), key))
+
+
+@pytest.mark.parametrize(
+    ("payload", "code"),
+    [
+        (msgspec.json.encode(keys()), "unsigned"),
+        (AdminSigner(OLD).write(keys()), "bad_signature"),
+        (AdminSigner(ADMIN).write(keys()).replace(b":5", b":6"), "bad_signature"),
+        (AdminSigner(ADMIN).write(keys(device="shed")), "misaddressed"),
+        (AdminSigner(ADMIN).write(keys(version=4)), "stale"),
+        (signed({"version": 9, "devices": ["porch"]}), "malformed"),
+        (signed(msgspec.to_builtins(keys()) | {"admin_keys": []}), "malformed"),
+        (
+            AdminSigner(ADMIN).write(
+                SettingsDocument(device="porch", version=9, sealed={}, within=1)
+            ),
+            "malformed",
+        ),
+        (b"\xff", "malformed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(payload, code):
+    with pytest.raises(PushProblem) as refusal:
+        admit(payload, Kind.KEYS, "porch", [ADMIN.public], 4)
+    assert refusal.value.code == code
+
+
+def test_an_admin_document_is_no_push(file):
+    payload = AdminSigner(OLD).write(keys())
+    decision = admission.admit(payload, False, machine.EMPTY, file.settings, [OLD.public])
+    assert isinstance(decision, Refusal)
+
+
+@pytest.mark.parametrize(
+    "key", ["cameras.front.privacy", "updates.admin_keys", "updates.allow_unsigned", "state_dir"]
+)
+def test_other_settings_are_out_of_reach(key):
+    device = PrivateKey.generate()
+    with pytest.raises(NotAllowed, match=key):
+        unseal({key: seal(key, [], bytes(device.public_key))}, bytes(device))
+    arguments = ["configure", "porch", "--key", "none", "--set", f"{key}=[]"]
+    assert isinstance(CliRunner().invoke(edgesight, arguments).exception, NotAllowed)
+
+
+def test_a_sealed_value_opens_only_on_its_device_and_under_its_key():
+    device = PrivateKey.generate()
+    sealed = seal("mqtt.password", "x", bytes(device.public_key))
+    assert unseal({"mqtt.password": sealed}, bytes(device)) == {"mqtt.password": "x"}
+    for key, secret in (("mqtt.username", device), ("mqtt.password", PrivateKey.generate())):
+        with pytest.raises(InputError, match="sealed for this device"):
+            unseal({key: sealed}, bytes(secret))
+
+
+def test_a_source_cannot_be_moved_away_from_its_private_areas(file):
+    for camera, source in (("shed", "rtsp://front"), ("window", "rtsp://other")):
+        with pytest.raises(NotAllowed, match="privacy"):
+            with_settings(file, {f"cameras.{camera}.source": source})
+    mended = with_settings(file, {"cameras.front.source": "rtsp://mended"}).settings
+    assert mended.private_areas("front") == file.settings.private_areas("front") != ()
+
+
+def test_a_new_login_replaces_the_files(file):
+    mqtt = with_settings(file, {"mqtt.password": "${HOME}"}).settings.mqtt
+    assert (mqtt.username, mqtt.password, mqtt.password_file) == ("porch", "${HOME}", None)
+    mqtt = with_settings(file, {"mqtt.url": "mqtt://a:b@new"}).settings.mqtt
+    assert (mqtt.username, mqtt.password_file) == (None, None)
+
+
+def trusted(file, record):
+    return read_keys(layered(file, record).local.settings.updates.trusted_keys)[0]
+
+
+def test_revoking_is_for_good_and_spares_admin_keys(file):
+    record = rotate(EMPTY, keys([NEW], [OLD]), file)
+    assert trusted(file, rotate(record, keys([OLD]), file)) == [NEW.public]
+    with pytest.raises(NotAllowed, match="admin_keys"):
+        rotate(record, keys(revoke=[ADMIN]), file)
+    with pytest.raises(InputError, match="at most 32 trusted"):
+        rotate(record, keys([SecretKey.generate() for _ in range(32)]), file)
+
+
+def test_nothing_lies_over_a_file_without_admin_keys(file):
+    record = rotate(EMPTY, keys([NEW]), file)
+    file.path.write_text(file.path.read_text().replace('"admin.pub"', "null"))
+    assert trusted(load_config(file.path), record) == [OLD.public]
+
+
+def pushed(*pushes, last_ends=True):
+    record = machine.EMPTY
+    for version, key in pushes:
+        envelope = signed({"version": version}, key).decode()
+        push = Push(id=str(version), version=version, envelope=envelope, state=PushState.PROBATION)
+        record = machine.accept(record, push)
+        if last_ends or version != pushes[-1][0]:
+            record = machine.advance(record, PushEvent.PASSED)
+    return record
+
+
+def test_what_revoking_does_to_pushes(file):
+    local = LocalConfig(file.path, {}, file.settings, (OLD.public.name,))
+    in_force = pushed((1, NEW), (2, OLD))
+    assert after_revoking(in_force, local) == in_force
+    under_way = after_revoking(pushed((1, NEW), (2, OLD), last_ends=False), local)
+    assert (under_way.latest.state, under_way.active.version) == ("rolled_back", 1)
+    used_up = after_revoking(pushed((7, NEW), (MAX_VERSION, OLD)), local)
+    assert (used_up.highest_version, used_up.active.version) == (7, 7)
+    # A thief cannot wash the honest versions out, so as to replay them later.
+    flood = [(version, OLD) for version in range(MAX_VERSION - 20, MAX_VERSION + 1)]
+    flooded = after_revoking(pushed((7, NEW), *flood), local)
+    assert (flooded.highest_version, flooded.active) == (7, None)
+
+
+def test_secrets_are_not_sealed_for_a_key_that_changed(tmp_path):
+    first, second = "A" * 43 + "=", "B" * 43 + "="
+    assert DeviceKeys(tmp_path, [], print).check("porch", first) == first
+    for device, vouched in (("porch", []), ("shed", [first])):
+        with pytest.raises(Failure, match="--device-key"):
+            DeviceKeys(tmp_path, vouched, print).check(device, second)
+    assert DeviceKeys(tmp_path, [second], print).check("porch", second) == second

@@ -1,0 +1,132 @@
+"""`configure` and `keys rotate` against a real daemon and broker."""
+
+import json
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from agent.cli.main import edgesight
+from agent.config.overlay import MAX_VERSION
+from agent.fleet.keys import write_key_pair
+from tests.harness.programs import need_program
+from tests.harness.waiting import free_port
+from tests.updates import models
+
+
+def label(result):
+    return result["results"][0]["label"]
+
+
+def configure(site, *arguments, **options):
+    return site.command("configure", "porch", *arguments, **options)
+
+
+def test_a_source_is_mended_and_a_wrong_one_is_undone(site):
+    (site.folder / "secret-green.png").write_bytes(models.picture("green"))
+    source = "cameras.front.source=secret-green.png"
+    assert configure(site, "--set", source, "--set", "updates.allow=logs,restart")[0] == 0
+    assert label(site.result()) == "green"
+    assert site.state(lambda _: True)["allow"] == ["logs", "restart"]
+    assert not any(b"secret" in heard.payload for heard in site.listener.on(site.topic("admin/#")))
+
+    status, record = configure(site, "--set", "cameras.front.source=/no/such.png", "--within", 1)
+    assert (status, record["state"]) == (1, "rolled_back")
+    assert "/no/such.png" in record["reason"]
+    assert label(site.result()) == "green"
+
+    status, record = configure(site, "--set", "cameras.back.source=0")
+    assert (status, record["state"]) == (1, "rejected")
+    assert "(front)" in record["reason"]
+
+    checked = CliRunner().invoke(edgesight, ["check", "-c", site.daemon.config_path])
+    assert "secret-green.png" in checked.output
+    assert CliRunner().invoke(edgesight, ["reset", "-c", site.daemon.config_path]).exit_code == 0
+    site.result(lambda result: label(result) == "red")
+
+
+@pytest.mark.slow
+def test_a_device_moves_to_another_broker_or_comes_back(site, make_broker, tmp_path):
+    passwords = tmp_path / "passwords"
+    subprocess.run(
+        [need_program("mosquitto_passwd"), "-c", "-b", passwords, "porch", "007#x"], check=True
+    )
+    new = make_broker(f"password_file {passwords}").start()
+    login = ("--set", f"mqtt.url={new.url}", "--set", "mqtt.username=porch", "--within", 3)
+    for wrong in (
+        ("--set", f"mqtt.url=mqtt://127.0.0.1:{free_port()}", "--within", 1),
+        (*login, "--set", "mqtt.password=wrong"),
+    ):
+        status, record = configure(site, *wrong)
+        assert (status, record["state"]) == (1, "rolled_back"), record
+        site.result()
+
+    assert configure(site, *login, "--set", "mqtt.password=007#x")[0] == 0
+    site.daemon.kill()
+    site.listener = new.subscriber(site.topic("#"))
+    site.start()
+    assert "007#x" not in site.daemon.log
+
+    # The sealed password is carried over, though the tool cannot read it.
+    status, record = configure(site, "--set", "updates.allow=[doctor]", broker=new)
+    assert (status, record["reason"]) == (0, "keeps mqtt.url, mqtt.username, mqtt.password")
+
+
+@pytest.mark.slow
+def test_a_broker_that_denies_the_admin_topics_is_left(site, make_broker, tmp_path):
+    (tmp_path / "acl").write_text("topic write edgesight/#\n")
+    deaf = make_broker(f"acl_file {tmp_path / 'acl'}").start()
+    status, record = configure(site, "--set", f"mqtt.url={deaf.url}", "--within", 2)
+    assert (status, record["state"]) == (1, "rolled_back")
+    assert "admin/status" in record["reason"]
+
+
+@pytest.mark.slow
+def test_a_kill_in_probation_returns_to_the_old_broker(site):
+    nowhere = f"mqtt.url=mqtt://127.0.0.1:{free_port()}"
+    assert configure(site, "--set", nowhere, "--timeout", 0)[0] == 3
+    site.daemon.wait_log("probation")
+    site.daemon.kill()
+    site.start()
+    site.listener.wait(
+        site.topic("admin/status"),
+        lambda status: status["latest"].get("settings", {}).get("code") == "interrupted",
+    )
+
+
+def test_a_stolen_key_that_used_up_the_versions_is_shut_out(site):
+    def rotate(*arguments, **options):
+        return site.command("keys", "rotate", "porch", *arguments, **options)
+
+    def fleet():
+        listed = CliRunner().invoke(edgesight, ["fleet", "--json", "--broker", site.broker.url])
+        return json.loads(listed.stdout)[0]["trusted_keys"]
+
+    second, third = (write_key_pair(site.folder / name) for name in ("second", "third"))
+    site.reaches(site.push(cameras={"front": {"max_fps": 9}}), "active")
+    site.version = MAX_VERSION - 1
+    site.reaches(site.push(cameras={"front": {"publish": "none"}}), "active")
+    assert fleet() == [site.key.public.name]
+
+    status, record = rotate("--add", site.folder / "second/edgesight.pub", key="second")
+    assert (status, record["code"]) == (1, "bad_signature")
+    stolen = ("--revoke", site.folder / "edgesight.pub")
+    assert rotate("--add", site.folder / "second/edgesight.pub", *stolen)[0] == 0
+    old_list = site.retained("admin/keys")
+    assert site.result()["config_version"] == 0
+    status, record = site.command("push", "porch", "--set", "cameras.front.max_fps=8", key="second")
+    assert (status, record["version"]) == (0, 2)
+
+    # Two rotations while it is away, of which the broker keeps only the last.
+    site.daemon.stop()
+    assert rotate("--revoke", second.public.name.lower())[0] == 3
+    assert rotate("--add", site.folder / "third/edgesight.pub")[0] == 3
+    site.start()
+    site.state(lambda state: state["trusted_keys"] == [third.public.name])
+    assert site.result()["config_version"] == 2
+
+    site.listener.publish(site.topic("admin/keys"), old_list)
+    site.listener.wait(
+        site.topic("admin/status"), lambda s: s["refused"].get("keys", {}).get("code") == "stale"
+    )
+    assert fleet() == [third.public.name]
