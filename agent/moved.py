@@ -64,7 +64,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "model.decoders.boxes": ("model.families.ssd",),
     "model.decoders.classifier": ("model.families.classifier",),
     "model.decoders.fomo": ("model.families.fomo",),
-    "model.decoders.pose": ("model.families.movenet",),
+    "model.decoders.pose": ("model.families.movenet", "model.findings"),
     "model.decoders.registry": ("model.families.registry",),
     "model.decoders.result": ("model.decoded",),
     "model.decoders.segmentation": ("model.families.segmentation",),

@@ -59,8 +59,9 @@ class Table:
         )
         width, height = answer.size
         rows = [_cells(finding) for finding in answer.found]
+        titles = tuple(dict.fromkeys(title for row in rows for title in row))
         body = (
-            [tuple(rows[0]), *(tuple(row.values()) for row in rows)]
+            [titles, *(tuple(row.get(title, "") for title in titles) for row in rows)]
             if rows
             else [(_nothing_passed(self._spec, answer.found.best),)]
         )
@@ -72,7 +73,12 @@ class Table:
 
 
 def _cells(finding: Finding) -> dict[str, str]:
-    cells = {"label": finding.label, "score": f"{finding.score:.3f}"}
+    cells = {"head": finding.head} if finding.head else {}
+    cells["label"] = finding.label
+    if finding.value is None:
+        cells["score"] = f"{finding.score:.3f}"
+    else:
+        cells["value"] = f"{finding.value:g}"
     if finding.area is not None:
         cells["area"] = f"{finding.area:.1%}"
     if finding.keypoints:
@@ -80,6 +86,8 @@ def _cells(finding: Finding) -> dict[str, str]:
         cells["keypoints"] = f"{seen} of {len(finding.keypoints)} seen"
     if finding.box:
         cells["left, top, right, bottom"] = ", ".join(map(str, finding.box))
+    if finding.corners:
+        cells["corners"] = " ".join(f"{x},{y}" for x, y in finding.corners)
     return cells
 
 

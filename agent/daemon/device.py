@@ -13,7 +13,7 @@ from agent.config.settings import Settings
 from agent.daemon.worker_control import WorkerControl
 from agent.messages.payloads import CameraState, ModelState, State, Summary, timestamp
 from agent.messages.topics import Topics
-from agent.messages.worker import Heartbeat, Observed, TakePicture, View
+from agent.messages.worker import HeadNames, Heartbeat, Observed, TakePicture, View
 from agent.support.problems import Problems
 
 
@@ -32,6 +32,7 @@ class RunningDevice:
         self.labels: dict[str, list[str]] = {}
         #: Each loaded model's task; it changes together with `labels`.
         self.tasks: dict[str, str] = {}
+        self.heads: dict[str, HeadNames] = {}
         self.summaries: dict[str, Summary] = {}
         #: Called when `settings` or `labels` change.
         self.on_change: list[Callable[[], None]] = []

@@ -22,6 +22,7 @@ from agent.link.client import broker_name
 from agent.link.link import Link
 from agent.messages.payloads import OFFLINE, ONLINE, State
 from agent.messages.worker import Plan
+from agent.updates.earlier_models import earlier_models, remember_earlier_models
 from agent.updates.tester import Tester
 from agent.updates.updater import Updater
 
@@ -72,7 +73,9 @@ class Supervisor:
 
     async def run(self) -> None:
         device = self.device
+        earlier = earlier_models(device.settings)  # before this start leaves its own traces
         async with control.serving(device.settings.state_path, device, self.layering.reset):
+            remember_earlier_models(device.settings.state_path, earlier)
             plan = self._assemble()
             async with asyncio.TaskGroup() as group:
                 jobs = (

@@ -51,6 +51,7 @@ class WorkerReports:
                 self._device.problems.set("worker", None)
         elif isinstance(report, Labels):
             self._device.labels, self._device.tasks = report.by_model, report.tasks
+            self._device.heads = report.heads
             self._device.changed()
         else:
             self.work_done.set()

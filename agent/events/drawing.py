@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from agent.config.camera import CameraSettings
-from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint, Mask
+from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint, Mask, Point
 from agent.video.frames import Image
 
 Color = tuple[int, int, int]
@@ -36,6 +36,7 @@ _BONES = (
     *(("nose", f"{side}_eye") for side in _SIDE_COLORS),
     ("left_shoulder", "right_shoulder"),
     ("left_hip", "right_hip"),
+    ("head", "neck"),
 )
 
 
@@ -52,18 +53,28 @@ def annotate(frame: Image, decoded: Findings, size: tuple[int, int] | None = Non
     if decoded.mask is not None:
         anchors = canvas.masks(decoded.mask, [finding.index for finding in boxed])
     for finding in reversed(boxed):
+        if finding.polygon:
+            canvas.tint(finding.polygon, class_color(finding.index))
+        if not (_is_body(finding) or finding.index in anchors):
+            canvas.outline(finding)
         if finding.keypoints:
             canvas.skeleton(finding.keypoints)
-        elif finding.index not in anchors:
-            canvas.outline(finding)
     for finding in boxed[:_MOST_CAPTIONS]:
         left, top, _, _ = canvas.scaled_box(finding)
-        if finding.keypoints:
+        if finding.corners:
+            left, top = canvas.point(*min(finding.corners, key=lambda corner: corner[1]))
+        elif _is_body(finding):
             top -= 8 * canvas.line  # clear of the face
         canvas.caption(finding, *anchors.get(finding.index, (left, top)))
     for finding in [finding for finding in decoded if not finding.box][:_MOST_CLASS_LINES]:
         canvas.caption(finding, 0, 0)
     return canvas.image
+
+
+def _is_body(finding: Finding) -> bool:
+    """Its skeleton shows it better than a box would."""
+    names = {point.name for point in finding.keypoints or () if point.score >= SEEN_SCORE}
+    return "left_shoulder" in names or "right_shoulder" in names
 
 
 def with_places(image: Image, settings: CameraSettings) -> Image:
@@ -94,17 +105,34 @@ class _Canvas:
         self._font_scale = max(0.4, reach / 1200)
         self._captions: list[Rectangle] = []
 
-    def _point(self, x: float, y: float) -> tuple[int, int]:
+    def point(self, x: float, y: float) -> tuple[int, int]:
         return round(x * self._across), round(y * self._down)
 
     def scaled_box(self, finding: Finding) -> Rectangle:
         left, top, right, bottom = finding.box or (0, 0, 0, 0)
-        return *self._point(left, top), *self._point(right, bottom)
+        return *self.point(left, top), *self.point(right, bottom)
 
     def outline(self, finding: Finding) -> None:
         left, top, right, bottom = self.scaled_box(finding)
         color = class_color(finding.index)
-        cv2.rectangle(self.image, (left, top), (right - 1, bottom - 1), color, self.line)
+        if finding.corners:
+            cv2.polylines(
+                self.image, [self._path(finding.corners)], True, color, self.line, cv2.LINE_AA
+            )
+        else:
+            weight = 1 if finding.polygon else self.line
+            cv2.rectangle(self.image, (left, top), (right - 1, bottom - 1), color, weight)
+
+    def _path(self, points: Iterable[Point]) -> Image:
+        return np.array([self.point(x, y) for x, y in points], np.int32)
+
+    def tint(self, polygon: Iterable[Point], color: Color) -> None:
+        path = self._path(polygon).clip(0, (self.width - 1, self.height - 1))
+        left, top, width, height = cv2.boundingRect(path)
+        view = self.image[top : top + height, left : left + width]
+        filled = cv2.fillPoly(view.copy(), [path], color, offset=(-left, -top))
+        view[:] = cv2.addWeighted(view, 1 - _MASK_OPACITY, filled, _MASK_OPACITY, 0)
+        cv2.polylines(self.image, [path], True, color, self.line, cv2.LINE_AA)
 
     def masks(self, mask: Mask, indices: list[int]) -> dict[int, tuple[int, int]]:
         """Tints each class, and returns a point well inside each for its caption."""
@@ -128,12 +156,12 @@ class _Canvas:
         return anchors
 
     def skeleton(self, keypoints: Iterable[Keypoint]) -> None:
-        seen = {k.name: self._point(k.x, k.y) for k in keypoints if k.score >= SEEN_SCORE}
+        seen = {k.name: self.point(k.x, k.y) for k in keypoints if k.score >= SEEN_SCORE}
         bones = [(start, end) for start, end in _BONES if start in seen and end in seen]
         for start, end in bones:
             cv2.line(self.image, seen[start], seen[end], (0, 0, 0), self.line + 2, cv2.LINE_AA)
         for start, end in bones:
-            sides = {name.partition("_")[0] for name in (start, end)} - {"nose"}
+            sides = {name.partition("_")[0] for name in (start, end)} & _SIDE_COLORS.keys()
             color = _SIDE_COLORS[sides.pop()] if len(sides) == 1 else (255, 255, 255)
             cv2.line(self.image, seen[start], seen[end], color, self.line, cv2.LINE_AA)
         for point in seen.values():
@@ -165,8 +193,12 @@ class _Canvas:
 def _caption_text(finding: Finding) -> str:
     # OpenCV 4's font has ASCII only.
     name, score = finding.sub_label or finding.label, finding.sub_score or finding.score
+    if finding.head and not name.startswith(finding.head):
+        name = f"{finding.head[-_LONGEST_CAPTION // 2 :]}: {name}"
     label = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().strip()
     if len(label) > _LONGEST_CAPTION:
         label = label[: _LONGEST_CAPTION - 3] + "..."
+    if finding.value is not None:
+        return f"{label} {finding.value:.4g}"
     track = "" if finding.track is None else f" #{finding.track}"
     return f"{label or f'class {finding.index}'}{track} {score:.0%}"

@@ -19,3 +19,4 @@ class EventFields(TypedDict):
     box: NotRequired[Box]
     duration: NotRequired[float]
     reason: NotRequired[str]
+    head: NotRequired[str]

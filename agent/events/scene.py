@@ -12,7 +12,7 @@ from agent.config.camera import CameraSettings, Point, line_directions
 from agent.config.rules import folded, thresholds_of
 from agent.events.durations import lasted
 from agent.events.event_fields import EventFields
-from agent.events.top_label import TopLabel
+from agent.events.heads import Heads
 from agent.events.tracking import Track, Tracker
 from agent.events.zones import Crossing, Stay
 from agent.model.findings import Finding, Findings
@@ -31,6 +31,8 @@ class SceneView(NamedTuple):
     lines: dict[str, dict[str, int]]
     #: By line, label and direction.
     line_labels: dict[str, dict[str, dict[str, int]]]
+    heads: dict[str, str | None] | None = None
+    values: dict[str, float] | None = None
 
 
 class _Zone(NamedTuple):
@@ -57,7 +59,7 @@ class Scene:
         self, settings: CameraSettings, task: Task, labels: Iterable[str], track_ids: Iterator[int]
     ) -> None:
         behaviour = Task(task).behaviour
-        self._top = None if behaviour.tracked else TopLabel()
+        self._heads = None if behaviour.tracked else Heads()
         self._tracker = Tracker(track_ids.__next__, one_per_label=behaviour.by_pixel)
         self._places: dict[Track, _Places] = {}
         #: By line, then label and direction.
@@ -93,8 +95,8 @@ class Scene:
     @property
     def settled(self) -> bool:
         """False while something awaits `confirm` or `hold`, which takes further inferences."""
-        if self._top:
-            return self._top.settled
+        if self._heads:
+            return self._heads.settled
         return all(
             track.id is not None
             and not track.misses
@@ -126,10 +128,12 @@ class Scene:
         settings = self._settings
         sparse = settings.trigger == "command"
         confirm, hold = (0.0, 0.0) if sparse else (settings.confirm, settings.hold)
-        if self._top:
-            if not self._top.current:
+        if self._heads:
+            before = self._heads.labels, self._heads.values
+            changes = self._heads.observe(findings, clock, confirm, hold)
+            if before != (self._heads.labels, self._heads.values):
                 self._view = None
-            return self._note(self._top.observe(findings, clock, confirm, hold))
+            return changes
         confirmed, ended = self._tracker.update(
             findings, size, clock, confirm, hold, threshold, weak
         )
@@ -164,8 +168,8 @@ class Scene:
     def close(self, reason: str) -> list[EventFields]:
         """End every track. Line counts stay, and observing may go on afterwards."""
         tracks, self._tracker.tracks, self._view = self._tracker.tracks, [], None
-        if self._top:
-            self._top.interrupt()
+        if self._heads:
+            self._heads.interrupt()
         return [event for track in tracks for event in self._end(track, reason)]
 
     def configure(self, settings: CameraSettings) -> list[EventFields]:
@@ -200,9 +204,10 @@ class Scene:
 
     def _build_view(self) -> SceneView:
         present = [track for track in self._tracker.tracks if track.id is not None]
-        if self._top:
-            label = self._top.label if self._top.current else None
-            counts = {} if label is None else {label: 1}
+        if self._heads:
+            tops = self._heads.labels.values()
+            label = next(iter(tops), None)
+            counts = {name: 1 for name in tops if name is not None}
         else:
             # The oldest, not the best scoring: it changes only when something comes or goes.
             label = present[0].label if present else None
@@ -212,8 +217,9 @@ class Scene:
             self._recent[name] = 0
         self._recent = dict.fromkeys(list(self._recent)[-MAX_RECENT_LABELS:], 0)
         zeros = {**self._zeros, **self._recent}
-        if self._top:
-            return SceneView(label, {**zeros, **counts}, {}, {}, {})
+        if self._heads:
+            heads = {head: top for head, top in self._heads.labels.items() if head is not None}
+            return SceneView(label, {**zeros, **counts}, {}, {}, {}, heads, self._heads.values)
         zones = {
             name: {label: 0 for label in zeros if _admits(zone, label)}
             for name, zone in self._zones.items()

@@ -140,7 +140,19 @@ class Change:
         for name, entry in (patch.get("models") or {}).items():
             if entry and entry.get("sha256"):
                 notes += _dropped(device, name, content.get("models", {}).get(name), entry)
+            elif entry:
+                notes += _make_way_for_preset(content, name, entry.get("preprocess") or {})
         return combine(content, patch), tuple(notes)
+
+
+def _make_way_for_preset(content: Content, name: str, preprocess: Content) -> list[str]:
+    """A push writes out the values that it guessed, and they would outrank a later preset."""
+    section = f"models.{name}.preprocess"
+    if not preprocess.get("preset") or not _remove(content, f"{section}.std"):
+        return []
+    for key in ("mean", "color"):
+        _remove(content, f"{section}.{key}")
+    return [f"the preset replaces the mean, std and color under {section}"]
 
 
 def _model_name(device: Device, base: Content) -> str:

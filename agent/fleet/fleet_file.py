@@ -89,6 +89,8 @@ class FleetFile:
         for name, model in self._models:
             for line in check_locally(name, model, self.push_files.files, read_picture):
                 note(line)
+        for line in dict.fromkeys(self.push_files.notes):
+            note(line)
 
     def _read(self, data: Any) -> None:
         data = _keyed(data, "top level", ("groups", "devices"))

@@ -7,6 +7,7 @@ from typing import Any
 from agent.config.model import MAX_MODEL_BYTES, BareName, ModelSettings
 from agent.config.overlay import MODEL_FILE, is_built_in
 from agent.config.typed import to_typed
+from agent.fleet.guesses import pin_guesses
 from agent.fleet.signer import Content
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
@@ -69,6 +70,8 @@ class PushFiles:
         #: Those of them that devices fetch from the broker, and not from a URL.
         self.for_broker: dict[str, bytes] = {}
         self.paths: set[Path] = set()
+        #: For the operator: what was guessed about the models.
+        self.notes: list[str] = []
 
     def resolve(self, key: str, entry: Content) -> None:
         """Rewrite a model entry in place, so that it names no path and no catalogue entry."""
@@ -77,6 +80,9 @@ class PushFiles:
             raise InputError(f"{key}: expected one of path and catalog, found both")
         if _is_local(entry):
             self._unbundle(entry, settings)
+            notes = pin_guesses(entry, to_typed(entry, ModelSettings, key))
+            name = Path(settings.path or settings.catalog or key).name
+            self.notes += [f"{name}: {note}" for note in notes]
         labels = _label_file(entry)
         # A bare name that is no file here may be a side file that the overlay already has.
         if labels and "/" in labels:

@@ -78,6 +78,8 @@ def prepare(
         for name, model in new_models:
             for line in check_locally(name, model, push_files.files, read_picture):
                 note(line)
+    for line in push_files.notes:
+        note(line)
     patch = {key: document.pop(key) for key in SECTIONS if key in document}
     return Prepared(
         Change(

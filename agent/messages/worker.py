@@ -134,11 +134,19 @@ class Heartbeat(Struct, tag=True, kw_only=True):
     hung_model: str | None = None
 
 
+class HeadNames(Struct):
+    """A model's several answers: the heads that give a class, and the labels that give a value."""
+
+    classes: list[str]
+    values: list[str]
+
+
 class Labels(Struct, tag=True):
     """Each loaded model's reportable labels, after `classes` and `ignore`."""
 
     by_model: dict[str, list[str]]
     tasks: dict[str, str]
+    heads: dict[str, HeadNames] = {}
 
 
 class Finished(Struct, tag=True):

@@ -131,6 +131,12 @@ class ModelSpec:
         return tuple(dict.fromkeys(named if gaps else names.values()))
 
     @property
+    def value_labels(self) -> list[str]:
+        """Those of the reportable labels that name a reading, and not a class."""
+        indices = (index for head in self.heads if head.values for index in head.classes)
+        return [self.labels[index] for index in indices if self.reports(index)]
+
+    @property
     def input_shape(self) -> Shape:
         return self.input.shape
 
@@ -163,6 +169,16 @@ class ModelSpec:
             "iou": self.iou.value is None,
         }
         return {key: value for key, value in values.items() if not unused.get(key)}
+
+    def guessed_settings(self) -> dict[str, Any]:
+        """The settings that would have any release feed and read it as was guessed."""
+        values = self.by_setting()
+        del values["labels"]  # classes without names are no guess
+        if self.task.behaviour.by_pixel:  # a pixel's class is the same under any activation
+            del values["activation"]
+        if self.heads and "heads" in self.details:
+            values["heads"] = self.details["heads"]
+        return {key: known.value for key, known in values.items() if known.origin is Origin.GUESS}
 
 
 def numbers(values: tuple[float, ...]) -> str:

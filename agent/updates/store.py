@@ -35,6 +35,9 @@ class Store:
     def file(self, sha256: str) -> Path:
         return self._files / sha256.lower()
 
+    def hashes(self) -> list[str]:
+        return [file.name for file in self._files.glob("*")]
+
     def holds(self, sha256: str) -> bool:
         """Whether a file is here and sound. One that has rotted is removed."""
         path = self.file(sha256)

@@ -16,6 +16,7 @@ from agent.config.settings import InferenceSettings, Settings
 from agent.messages.updates import Code
 from agent.support.child import child_environment, describe_exit, python_command, resident_or_zero
 from agent.support.errors import one_line
+from agent.updates.earlier_models import earlier_models
 from agent.updates.machine import PushProblem
 
 TRIAL_MODULE = "agent.worker.trial"
@@ -30,6 +31,7 @@ Tester = Callable[[str, ModelSettings, Settings], Awaitable[None]]
 class TrialRequest(msgspec.Struct):
     model: ModelSettings
     inference: InferenceSettings
+    earlier_models: list[str] = []
 
 
 class TrialResult(msgspec.Struct):
@@ -39,7 +41,8 @@ class TrialResult(msgspec.Struct):
 
 async def try_model(name: str, model: ModelSettings, settings: Settings) -> None:
     try:
-        verdict = await _run(TrialRequest(model, settings.inference), settings)
+        request = TrialRequest(model, settings.inference, earlier_models(settings))
+        verdict = await _run(request, settings)
     except OSError as error:
         verdict = TrialResult(Code.CRASHED, f"cannot run the test: {one_line(error)}")
     if verdict.code:

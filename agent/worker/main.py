@@ -16,6 +16,7 @@ from agent.messages.worker import (
     Answer,
     Configure,
     Finished,
+    HeadNames,
     Heartbeat,
     Labels,
     Pause,
@@ -24,6 +25,7 @@ from agent.messages.worker import (
     ToWorker,
     Trigger,
 )
+from agent.model.spec import ModelSpec
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, one_line
 from agent.support.logs import start_logging
@@ -102,6 +104,7 @@ class Worker:
                 Labels(
                     {name: list(spec.reportable_labels) for name, spec in loaded.items()},
                     {name: spec.task for name, spec in loaded.items()},
+                    {name: _head_names(spec) for name, spec in loaded.items() if spec.heads},
                 )
             )
             self._cameras.configure(plan, models)
@@ -128,6 +131,11 @@ def _thread_failed(failure: threading.ExceptHookArgs) -> None:
     name = failure.thread.name if failure.thread else "a thread"
     log.error("%s failed", name, exc_info=failure.exc_value)
     exit_at_once(1)
+
+
+def _head_names(spec: ModelSpec) -> HeadNames:
+    classes = [head.name for head in spec.heads if head.name and not head.values]
+    return HeadNames(classes, spec.value_labels)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import cv2
+from msgspec import UNSET
 
 from agent.analysis.analyser import Analyser
 from agent.config.model import ModelSettings
@@ -15,12 +16,14 @@ from agent.messages.payloads import ModelState
 from agent.messages.worker import Configure, Heartbeat
 from agent.model.labels.settings import HOME_ASSISTANT, unmatched_labels
 from agent.model.loading import Model, keep_model, load_model
+from agent.model.preprocess.earlier_guess import KEPT, model_as_before
 from agent.model.proof import check_expectations
 from agent.runtime.session import runtime_version
 from agent.support import paths
 from agent.support.child import resident_or_zero
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.files import sha256_of
+from agent.updates.earlier_models import earlier_models
 from agent.updates.effective import needs_test
 from agent.updates.store import Store
 from agent.updates.tester import default_memory_limit
@@ -122,7 +125,7 @@ class ModelSet:
         if before and running and _unaffected(before, named):
             return keep_model(running, settings, inference, cache_dir, demand=demand, memory=memory)
         _check_pushed_files(settings, Store(plan.settings.state_path).folder)
-        return load_model(
+        model = load_model(
             settings,
             inference,
             cache_dir,
@@ -131,6 +134,7 @@ class ModelSet:
             spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
             memory=memory,
         )
+        return model_as_before(model, settings, lambda: earlier_models(plan.settings))
 
     def _first_run(self, named: NamedModel, model: Model, prove: bool) -> None:
         self._warming_up = named
@@ -223,4 +227,5 @@ def _state(named: NamedModel, now: float) -> ModelState:
         runtime=named.model.runtime,
         fps=named.meter.rate(now),
         inference_ms=named.meter.median_ms,
+        note=KEPT if KEPT in named.model.spec.warnings else UNSET,
     )

@@ -113,6 +113,8 @@ class CameraReporter:
 
     def _new_scene(self) -> Scene:
         task, labels = _scene_key(self._route)[:2]
+        values = self._route.analyser.spec.value_labels
+        labels = tuple(label for label in labels if label not in values)
         return Scene(self._route.settings, task, labels, self._setup.track_ids)
 
     def _send_events(self, changes: list[EventFields]) -> None:
@@ -134,6 +136,8 @@ class CameraReporter:
             zones=view.zones,
             lines=view.lines,
             line_labels=view.line_labels or UNSET,
+            heads=view.heads or UNSET,
+            values=view.values or UNSET,
         )
 
     def _header(self, frame: Frame) -> dict[str, Any]:
@@ -160,4 +164,5 @@ def _scene_key(route: Route) -> tuple[Task, tuple[str, ...], object]:
 
 
 def _presence(view: SceneView) -> object:
-    return view.label, {label: count for label, count in view.counts.items() if count}
+    counts = {label: count for label, count in view.counts.items() if count}
+    return view.label, counts, view.heads, view.values

@@ -48,6 +48,7 @@ def _try(request: TrialRequest) -> None:
 
     from agent.model.describe import describe
     from agent.model.loading import load_model, resolve_bundle
+    from agent.model.preprocess.earlier_guess import model_as_before
     from agent.model.proof import WrongAnswer, check_expectations
     from agent.runtime.edgetpu.device import is_compiled
     from agent.support.paths import cache_dir
@@ -68,6 +69,7 @@ def _try(request: TrialRequest) -> None:
         model = load_model(
             on_cpu, msgspec.structs.replace(request.inference, tune=tune), cache_dir()
         )
+        model = model_as_before(model, on_cpu, lambda: request.earlier_models)
         try:
             model.find(grey)
             model.find(noise)

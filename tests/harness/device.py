@@ -31,6 +31,7 @@ class StandInDevice:
         self.topics = Topics("edgesight", "porch")
         self.problems = Problems()
         self.labels, self.tasks, self.summaries = {}, {}, {}
+        self.heads = {}
         self.on_change, self.on_observed = [], []
         self.pictures, self.pictures_taken = {}, []
         self._document = {

@@ -3,6 +3,7 @@
 import pytest
 
 from agent.messages.payloads import ModelState, Summary, encode, mark_delayed
+from agent.messages.worker import HeadNames
 from tests.harness.device import ODD_LABELS, make_event
 from tests.harness.waiting import wait_until
 
@@ -57,6 +58,22 @@ def test_a_second_model_names_what_is_there(assistant, loop, broker, wire, annou
         assistant.wait(
             {"sensor.porch_front_bird_species": name, "binary_sensor.porch_front_bird_wren": wren}
         )
+
+
+def test_values_and_heads_are_sensors(assistant, loop, device, summarise):
+    device.heads = {"default": HeadNames(["valve"], ["bar"])}
+    loop.call(device.load, ["open", "shut", "bar"], "classification")
+    summarise(counts={"open": 1, "shut": 0}, heads={"valve": "open"}, values={"bar": 2.5})
+    assistant.wait(
+        {
+            "sensor.porch_front_bar": "2.5",
+            "sensor.porch_front_valve": "open",
+            "binary_sensor.porch_front_open": "on",
+            "binary_sensor.porch_front_shut": "off",
+        }
+    )
+    summarise()
+    assistant.wait({"sensor.porch_front_bar": "unknown", "sensor.porch_front_valve": "none"})
 
 
 def test_every_kind_of_entity_works(assistant, loop, device, wire, summarise):

@@ -107,6 +107,10 @@ def _findings(
 ) -> Iterator[Entity]:
     wanted, classify = _own_settings(device).labels, device.settings.cameras[name].classify
     labels, task = device.labels[model], device.tasks[model]
+    if heads := device.heads.get(model):
+        classes = [label for label in labels if label not in heads.values]
+        yield from camera.heads(heads, choose_labels(classes, task, wanted))
+        return
     settings = device.settings.cameras[name]
     named = [label for zone in settings.zone_rules.values() for label in zone.labels]
     named += [label for line in settings.line_rules.values() for label in line.labels]

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from agent.config.camera import CameraSettings, EventType, line_directions
 from agent.config.rules import admits
 from agent.messages.topics import Topics
+from agent.messages.worker import HeadNames
 from agent.model.tasks import Task
 
 #: A model with up to this many labels gets entities for them all.
@@ -41,6 +42,11 @@ def _literal(text: str) -> str:
 
 def _value(expression: str) -> str:
     return "{{ " + expression + " }}"
+
+
+def _class_in(field: str) -> str:
+    # Home Assistant reads the state "None" as unknown, and it is a common name for a class.
+    return _value(f"('none' if {field} in (none, 'None') else {field}[:255])")
 
 
 def _on_if(condition: str) -> str:
@@ -198,9 +204,8 @@ class CameraEntities:
 
     def findings(self, task: str, labels: Sequence[str]) -> Iterator[Entity]:
         """What follows from the model, the most useful first."""
-        # Home Assistant reads the state "None" as unknown, and it is a common name for a class.
-        current = "('none' if value_json.label in (none, 'None') else value_json.label[:255])"
-        yield self._from_summary("sensor", ["class"], "class", _value(current), icon="mdi:tag")
+        current = _class_in("value_json.label")
+        yield self._from_summary("sensor", ["class"], "class", current, icon="mdi:tag")
         if not Task(task).behaviour.tracked:
             for label in labels:
                 template = _on_if(f"value_json.label == {_literal(label)}")
@@ -244,6 +249,25 @@ class CameraEntities:
                 _on_if(f"{_literal(name)} in {seen}"),
                 device_class="occupancy",
             )
+
+    def heads(self, names: HeadNames, labels: Sequence[str]) -> Iterator[Entity]:
+        """In place of `findings`, for a model with several heads or with values."""
+        for label in names.values:
+            reading = _value(f"value_json.get('values', {{}}).get({_literal(label)})")
+            yield self._from_summary(
+                "sensor",
+                ["value", label],
+                label,
+                reading,
+                state_class="measurement",
+                icon="mdi:gauge",
+            )
+        for head in names.classes:
+            current = _class_in(f"value_json.get('heads', {{}}).get({_literal(head)})")
+            yield self._from_summary("sensor", ["head", head], head, current, icon="mdi:tag")
+        for label in labels:
+            template = _on_if(f"value_json.counts.get({_literal(label)})")
+            yield self._from_summary("binary_sensor", ["is", label], label, template)
 
     def _total(self, zone: str | None, counts: str) -> Entity:
         """Covers every label, with or without entities of its own."""

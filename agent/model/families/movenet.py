@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from agent.model.decoders.base import SCORE_DIGITS, Array, Size, finite, pixel_box
 from agent.model.evidence import Evidence, Reading
 from agent.model.family import Family
-from agent.model.findings import SEEN_SCORE as SEEN_SCORE
 from agent.model.findings import Finding, Findings
 from agent.model.keypoints import COCO, SingleFigure, keypoints_of
 from agent.model.preprocess.preprocessor import Placement

@@ -72,7 +72,7 @@ class YoloMasks(ExtendedYolo):
         right, bottom = np.maximum(np.ceil(end + 0.5).astype(int), first + 1)
         under = self.spec.outputs[self._position].real(prototypes[:, top:bottom, left:right])
         levels = finite(np.einsum("c,cyx->yx", weights, under))
-        samples = np.ceil((end - start) * _SAMPLES_PER_CELL).astype(int)
+        samples = np.maximum(np.rint((end - start) * _SAMPLES_PER_CELL), 1).astype(int)
         step = (end - start) / samples
         # From the middle of a sample to its place among the middles of the cells.
         to_cells = np.column_stack((np.diag(step), start - first + step / 2 - 0.5))
