@@ -136,7 +136,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "updates.tester": ("Request=updates.tester:TrialRequest", "Verdict=updates.tester:TrialResult"),
     "vision": (),
     "vision.camera": ("worker.camera", "worker.selection"),
-    "vision.capture": ("video.capture",),
+    "vision.capture": ("video.capture", "video.probe"),
     "vision.channel": ("worker.channel",),
     "vision.collecting": ("worker.collecting",),
     "vision.dispatch": (

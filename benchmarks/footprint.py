@@ -40,7 +40,7 @@ def steady_state(rig):
     yield Figure("Capture to subscriber, p95", p95, " ms", inference + 10, False, detail)
     most = max(samples, key=sum)
     detail = f"supervisor {most[0]:.0f} MB, worker {sum(most[1:]):.0f} MB"
-    yield Figure("Memory of all processes (PSS)", sum(most), " MB", 150, False, detail)
+    yield Figure("Memory of all processes (PSS)", sum(most), " MB", 135, False, detail)
 
 
 def start_up(rig):

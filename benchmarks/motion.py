@@ -12,7 +12,10 @@ from tests.harness.cameras import MjpegServer
 
 FPS = 30
 #: Past the start, and the first look at the scene.
-SETTLE_SECONDS = 2
+SETTLE_SECONDS = 3
+DOZE = {"doze": 2}
+#: As a camera encodes: a key frame every two seconds and no reordering.
+CAMERA_H264 = "-c:v libx264 -preset veryfast -g 60 -sc_threshold 0 -bf 0 -pix_fmt yuv420p"
 
 
 def film_still_scene(rig, *output):
@@ -22,15 +25,20 @@ def film_still_scene(rig, *output):
     subprocess.run(["ffmpeg", *arguments, *output], check=True)
 
 
+def still_video(rig, rate):
+    """Long enough that its end, where a dozing file decodes all, does not count."""
+    part, whole = (rig.folder / f"{name}{rate.replace(' ', '')}.mp4" for name in ("part", "still"))
+    film_still_scene(rig, "-frames:v", "120", *CAMERA_H264.split(), *rate.split(), part)
+    repeat = ["-v", "error", "-stream_loop", "15", "-i", part, "-c", "copy", whole]
+    subprocess.run(["ffmpeg", *repeat], check=True)
+    return whole
+
+
 @contextlib.contextmanager
 def sources(rig):
-    # As a camera encodes: a key frame every two seconds and no reordering.
-    h264 = "-frames:v 120 -c:v libx264 -preset veryfast -g 60 -bf 0 -pix_fmt yuv420p"
     videos = {}
-    # A fixed rate spends its bits on the noise, and the gate cannot save their decoding.
     for name, rate in {"constant quality": "-crf 23", "2 Mbit/s": "-b:v 2M"}.items():
-        video = videos[f"H.264 at {name}"] = rig.folder / f"still-{len(videos)}.mp4"
-        film_still_scene(rig, *h264.split(), *rate.split(), video)
+        videos[f"H.264 at {name}"] = still_video(rig, rate)
     film_still_scene(rig, "-frames:v", str(FPS), "-q:v", "5", rig.folder / "still-%02d.jpg")
     jpegs = [path.read_bytes() for path in sorted(rig.folder.glob("still-*.jpg"))]
     with MjpegServer(lambda number: jpegs[number % FPS], fps=FPS) as server:
@@ -60,20 +68,25 @@ def cost(rig, source, gate, seconds):
 
 
 def compare(rig, name, source, seconds):
-    (ungated, rate), (gated, gated_rate) = (cost(rig, source, g, seconds) for g in (False, True))
+    ungated, rate = cost(rig, source, False, seconds)
+    # At a fixed rate the gate cannot save the decoding of noise, and dozing can.
+    gate, word, target = (DOZE, "dozing", 20) if "Mbit" in name else (True, "gated", 6)
+    # Whole periods of the gate's refresh, so that its inferences count in full.
+    gated, gated_rate = cost(rig, source, gate, 2 * seconds)
     detail = (
         f"{ungated:.1%} of a core at {rate:.1f} inferences a second; "
-        f"gated, {gated:.1%} at {gated_rate:.1f}"
+        f"{word}, {gated:.1%} at {gated_rate:.1f}"
     )
-    return Figure(
-        f"Still scene, {name}: ungated to gated CPU", ungated / gated, "×", 6, True, detail
-    )
+    title = f"Still scene, {name}: ungated to {word} CPU"
+    return Figure(title, ungated / gated, "×", target, True, detail)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--only", default="", help="part of a source's name")
+    options = parser.parse_args()
     with rig() as made, sources(made) as kinds:
         for name, source in kinds.items():
-            print(compare(made, name, source, seconds), flush=True)
+            if options.only in name:
+                print(compare(made, name, source, options.seconds), flush=True)

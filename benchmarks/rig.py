@@ -46,6 +46,8 @@ class Rig:
         self.folder = folder
         self.ssd = zoo / "models/ssd-metadata/model.tflite"
         self.mobilenet = zoo / "models/mobilenet-v1-uint8-metadata/model.tflite"
+        self.float_mobilenet = zoo / "models/mobilenet-v1-float-metadata/model.tflite"
+        self.people = zoo / "videos/people.mp4"
         self.clip = folder / "people-720p.mp4"
         self._numbers = itertools.count()
         os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
@@ -53,7 +55,7 @@ class Rig:
         compileall.compile_dir(ROOT / "agent", quiet=1)
         subprocess.run(
             [
-                *("ffmpeg", "-v", "error", "-ss", "5", "-i", zoo / "videos/people.mp4", "-an"),
+                *("ffmpeg", "-v", "error", "-ss", "5", "-i", self.people, "-an"),
                 *("-vf", "scale=1280:720,setpts=N/30/TB", "-r", "30", "-frames:v", str(FRAMES)),
                 *("-c:v", "libx264", "-pix_fmt", "yuv420p", self.clip),
             ],
@@ -61,14 +63,14 @@ class Rig:
         )
         self.broker = Broker(folder).start()
 
-    def daemon(self, model, **camera):
+    def daemon(self, model, cameras=None, **camera):
         """With every setting at its default but the source."""
         return Daemon(
             self.folder / f"device-{next(self._numbers)}",
             self.broker.url,
             inference={"tune": True, "threads": "auto"},
             models={"default": {"path": model}},
-            cameras={"front": {"source": self.clip, **camera}},
+            cameras=cameras or {"front": {"source": self.clip, **camera}},
         )
 
     @contextlib.contextmanager

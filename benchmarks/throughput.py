@@ -20,7 +20,8 @@ TARGETS = {
     ("SSD", "bare invoke, both cores"): 1.2,
     ("SSD", "MediaPipe Tasks"): 2,
     ("SSD", "script on tflite-runtime"): 7,
-    ("MobileNet v1 0.25", "script on LiteRT"): 1.5,
+    ("MobileNet v1 0.25", "script on LiteRT"): 2,
+    ("float MobileNet", "script on LiteRT"): 1.5,
 }
 
 
@@ -67,6 +68,8 @@ def contenders(rig):
         ),
         ("MobileNet v1 0.25", "edgesight"): partial(ours, rig, rig.mobilenet),
         ("MobileNet v1 0.25", "script on LiteRT"): partial(litert_script, rig.mobilenet),
+        ("float MobileNet", "edgesight"): partial(ours, rig, rig.float_mobilenet),
+        ("float MobileNet", "script on LiteRT"): partial(litert_script, rig.float_mobilenet),
     }
 
 

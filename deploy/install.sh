@@ -137,7 +137,7 @@ echo "$python" >"$release/python.txt"
 echo "$extras" >"$release/extras.txt"
 # Without a wheel, a 32-bit board would compile numpy and OpenCV for hours.
 pip_install --quiet --no-cache-dir --disable-pip-version-check --prefer-binary \
-    ${narrow:+--only-binary numpy,opencv-python-headless} \
+    ${narrow:+--only-binary numpy,opencv-python-headless,av} \
     --requirement "$release/extras.txt" "$package" ||
     fail "pip could not install edgesight; the service is as it was${narrow:+. This Python is 32-bit, so numpy and OpenCV must come from piwheels (docs/service.md); the 64-bit system needs no such step}"
 "$release/bin/python" -P -c '

@@ -11,6 +11,7 @@ from pathlib import Path
 from agent.config.camera import CameraSettings
 from agent.config.settings import InferenceSettings, Settings
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
+from agent.messages.payloads import VideoState
 from agent.runtime.edgetpu.host import attached_devices, library_is_installed
 from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError
@@ -19,6 +20,8 @@ RUNTIME_SECONDS = 120
 CAMERA_REMEDY = "check its source, cable and power (docs/cameras.md)"
 MODEL_REMEDY = "check the model's path; edgesight inspect MODEL shows what is read from it"
 TPU_REMEDY = "see docs/edgetpu.md"
+
+_CODEC_NAMES = {"h264": "H.264", "hevc": "H.265"}
 
 
 def check_runtime(inference: InferenceSettings) -> Verdict:
@@ -90,12 +93,31 @@ def _check_tpu(inference: InferenceSettings, model: Path | None, wanted: bool) -
 
 
 def check_camera(name: str, camera: CameraSettings) -> Verdict:
-    from agent.video.capture import probe_camera
+    from agent.video.doze import NOT_VIDEO, too_sparse
+    from agent.video.probe import examine_camera
 
     if camera.shares:
         return skipped(f"camera {name}", f"it shares the frames of {camera.shares}")
     try:
-        width, height = probe_camera(camera).size
+        frame, video = examine_camera(camera)
     except EdgesightError as error:
         return failed(f"camera {name}", *split_remedy(error, CAMERA_REMEDY))
-    return ok(f"camera {name}", f"gives pictures of {width}×{height}")
+    why = None
+    if camera.doze:
+        why = too_sparse(video.key_interval or 0, camera.doze) if video else NOT_VIDEO
+    return working_camera(name, f"gives pictures of {frame.size[0]}×{frame.size[1]}", video, why)
+
+
+def working_camera(
+    name: str, detail: str, video: VideoState | None, cannot_doze: str | None
+) -> Verdict:
+    if video:
+        codec, (width, height) = _CODEC_NAMES.get(video.codec, video.codec), video.size
+        keys = f"every {video.key_interval:.1f} s" if video.key_interval else "only once so far"
+        decoder = "on the CPU" if video.decoder == "software" else f"by {video.decoder}"
+        detail += f"; {codec} {width}×{height} at {video.fps:g} fps, a key frame {keys}"
+        detail += f", decoded {decoder}" + ", dozing" * video.dozing
+    if cannot_doze:
+        cause, _, remedy = cannot_doze.partition("; ")
+        return warning(f"camera {name}", f"{detail}; {cause}", remedy)
+    return ok(f"camera {name}", detail)

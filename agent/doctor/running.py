@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from agent.doctor.broker import broker_remedy
-from agent.doctor.inference import CAMERA_REMEDY, MODEL_REMEDY, TPU_REMEDY
+from agent.doctor.inference import CAMERA_REMEDY, MODEL_REMEDY, TPU_REMEDY, working_camera
 from agent.doctor.machine import DISK_REMEDY
 from agent.doctor.verdicts import Verdict, failed, ok, skipped, split_remedy, warning
-from agent.messages.payloads import ModelState, State
+from agent.messages.payloads import ModelState, State, VideoState
 
 _LOG_REMEDY = "the daemon's log has more: journalctl -u edgesight"
 _REMEDIES = {
@@ -34,7 +34,9 @@ def check_state(state: State) -> Iterator[Verdict]:
         elif camera.state == "starting":
             yield warning(check, camera.state, "ask again in a minute")
         else:
-            yield ok(check, f"{camera.state}, {camera.fps:.1f} inferences a second")
+            detail = f"{camera.state}, {camera.fps:.1f} inferences a second"
+            video = camera.video if isinstance(camera.video, VideoState) else None
+            yield working_camera(name, detail, video, video.cannot_doze if video else None)
     # A new device is set up rightly, and only waits for its first push.
     if problem := problems.pop("no model", None):
         yield warning("model", *split_remedy(problem, "push a model"))

@@ -128,6 +128,21 @@ class Summary(Payload, kw_only=True):
     values: dict[str, float] | UnsetType = UNSET
 
 
+class VideoState(Struct, kw_only=True, omit_defaults=True):
+    """A source of compressed video, as measured: what cameras state is often wrong."""
+
+    #: FFmpeg's names.
+    codec: str
+    decoder: str
+    size: tuple[int, int]
+    fps: float
+    #: Seconds between the last two key frames, once two have come.
+    key_interval: float | None = None
+    dozing: bool = False
+    #: Why `doze` has no effect.
+    cannot_doze: str | None = None
+
+
 class CameraState(Struct, kw_only=True):
     state: CameraPhase
     model: str | None = None
@@ -139,6 +154,7 @@ class CameraState(Struct, kw_only=True):
     paused: bool = False
     #: With a schedule: `inside`, `outside`, or `clock_unset`, in which the camera runs.
     schedule: str | UnsetType = UNSET
+    video: VideoState | UnsetType = UNSET
 
 
 class ModelState(Struct, kw_only=True):

@@ -2,19 +2,18 @@
 
 import functools
 import logging
-import queue
 import threading
 import time
-from contextlib import closing
 from typing import Literal, NamedTuple, Protocol
 
 from agent.config.camera import CameraSettings
+from agent.messages.payloads import VideoState
 from agent.support.backoff import Backoff
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.internal_errors import InternalErrors
 from agent.support.redact import redact
 from agent.video import picture_health
-from agent.video.doze import Watcher
+from agent.video.doze import NOT_VIDEO, Watcher
 from agent.video.frames import Frame, Picture, Size
 from agent.video.packets import PacketBuffer
 from agent.video.sources.base import STALLED, Source
@@ -40,7 +39,6 @@ OFFER_SECONDS = 1 / 30
 MOST_CATCH_UP_SECONDS = 1.0
 #: While it dozes, a file is read up to this far ahead, to wake the thread less often.
 DOZE_AHEAD_SECONDS = 0.2
-PROBE_SECONDS = 60.0
 UNDECODABLE = "gives only pictures that cannot be decoded"
 
 
@@ -62,6 +60,7 @@ class CaptureStatus(NamedTuple):
     problem: str | None = None
     #: The thread is held inside a driver or library: only a new process can help.
     stuck: bool = False
+    video: VideoState | None = None
 
 
 class _Stopwatch:
@@ -93,7 +92,10 @@ class Capture:
     ) -> None:
         #: Stays empty unless the source is compressed video.
         self.packets = PacketBuffer()
+        self._name = name
         self._watcher = watcher
+        self._source: Source | None = None
+        self._expects_video = bool(settings.doze)
         self._has_grabbed = False
         self._settings = settings
         self._sink = sink
@@ -102,7 +104,7 @@ class Capture:
         self._status = CaptureStatus("starting")
         self._health = picture_health.PictureHealth()
         self.errors = InternalErrors()
-        self._next_check = 0.0
+        self._next_check = self._next_key_check = 0.0
         self._backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         self._stopping = threading.Event()
         #: Time in the sink is no stall.
@@ -131,7 +133,8 @@ class Capture:
         if waited > silent:
             return CaptureStatus("failed", status.problem or STALLED, waited > stuck)
         if status.state == "running":
-            return CaptureStatus("running", self._health.problem)
+            video = source.describe() if (source := self._source) else None
+            return CaptureStatus("running", self._health.problem, video=video)
         return status
 
     def _run(self) -> None:
@@ -142,7 +145,7 @@ class Capture:
             except Exception as error:
                 if self._status.state == "running" and time.monotonic() - opened > SILENT_SECONDS:
                     self._backoff.reset()
-                self._status = CaptureStatus("failed", _describe(error))
+                self._status = CaptureStatus("failed", describe_fault(error))
                 self._health = picture_health.PictureHealth()
                 self._stopping.wait(self._backoff.next())
                 continue
@@ -157,7 +160,7 @@ class Capture:
             # Only the first opening resumes: after that, a file starts over when it loops.
             starts_over = self._settings.loop and self._clock is not None
             source = open_source(self._settings, 0 if starts_over else self._index, self.packets)
-        self._has_grabbed = False
+        self._source, self._has_grabbed = source, False
         if self._watcher:
             source.allow_dozing(self._watcher)
         try:
@@ -166,6 +169,7 @@ class Capture:
             else:
                 self._play(source)
         finally:
+            self._source = None
             with self._inside_source:
                 source.close()
 
@@ -176,7 +180,11 @@ class Capture:
             self._has_grabbed, extra = True, source.first_frame_seconds - STALL_SECONDS
             self._inside_source.allowing(SILENT_SECONDS + extra, STUCK_SECONDS + extra)
         with self._inside_source:
-            return source.grab() and not self._stopping.is_set()
+            grabbed = source.grab()
+        if grabbed and self._expects_video and source.packet is None:
+            self._expects_video = False
+            log.warning("camera %s: %s", self._name, NOT_VIDEO)
+        return grabbed and not self._stopping.is_set()
 
     def _follow(self, source: Source) -> None:
         """Returns when a frozen camera is due to be opened afresh."""
@@ -248,7 +256,9 @@ class Capture:
         attempt = self.errors.attempt
         wanted = not self._stopping.is_set() and attempt(lambda: self._sink.wants(clock), False)
         watched = not (self.every_frame or isinstance(source, Stills))
-        check = watched and captured >= self._next_check
+        # Key frames tell best whether the picture is frozen, but in some video all frames are.
+        key = source.is_key and captured >= self._next_key_check
+        check = watched and (key or captured >= self._next_check)
         if not (wanted or check):
             if self._status.state == "starting":
                 self._status = CaptureStatus("running")
@@ -278,8 +288,10 @@ class Capture:
             wanted = attempt(lambda: self._sink.put(frame), True)
         if check:
             self._next_check = captured + HEALTH_SECONDS
+            if key:
+                self._next_key_check = captured + HEALTH_SECONDS / 2
             frozen_after = self._frozen_after(source)
-            attempt(lambda: self._health.check(picture, captured, frozen_after), None)
+            attempt(lambda: self._health.check(picture, captured, frozen_after, key=key), None)
         return "taken" if wanted else "unwanted"
 
     def _frozen_after(self, source: Source) -> float | None:
@@ -290,35 +302,7 @@ class Capture:
         return picture_health.FROZEN_SECONDS
 
 
-def probe_camera(settings: CameraSettings, timeout: float = PROBE_SECONDS) -> Frame:
-    """One frame at full size, before `arrange`; or a Failure that says what to check."""
-    outcome: queue.SimpleQueue[Frame | Failure] = queue.SimpleQueue()
-
-    def probe() -> None:
-        try:
-            picture, deadline = None, time.monotonic() + min(timeout, STALL_SECONDS)
-            with closing(open_source(settings)) as source:
-                while picture is None and source.grab():
-                    picture = source.retrieve(None)
-                    if source.has_picture and time.monotonic() > deadline:
-                        break
-            if picture is None:
-                raise Failure(UNDECODABLE)
-            outcome.put(Frame(picture, picture.size, 0, time.time(), time.monotonic(), 0.0))
-        except Exception as error:
-            outcome.put(Failure(_describe(error)))
-
-    threading.Thread(target=probe, name="probe", daemon=True).start()
-    try:
-        answer = outcome.get(timeout=timeout)
-    except queue.Empty:
-        raise Failure(f"no picture within {timeout:g} s; check the camera's power") from None
-    if isinstance(answer, Failure):
-        raise answer
-    return answer
-
-
-def _describe(error: Exception) -> str:
+def describe_fault(error: Exception) -> str:
     if not isinstance(error, EdgesightError | OSError):
         log.debug("unexpected error in a source", exc_info=error)
         return redact(f"unexpected {type(error).__name__} while reading it: {one_line(error)}")

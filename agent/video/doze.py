@@ -16,8 +16,11 @@ WINDOW_PACKETS = 5
 #: A jump is a sum this many times the usual peak, and this many bytes more.
 JUMP_MULTIPLE = 2.0
 JUMP_BYTES = 500
-#: The usual peak is the lowest among this many intervals between key frames.
-REMEMBERED_INTERVALS = 3
+#: The usual peak is the highest in this many still intervals between key frames. A jump that
+#: showed no motion counts too, so a stream whose sizes swing with its noise soon stops waking.
+REMEMBERED_INTERVALS = 30
+
+NOT_VIDEO = "only compressed video can doze, so this acts as motion: true; leave out doze"
 
 
 class Watcher(Protocol):
@@ -46,9 +49,12 @@ class DozeRule:
         self._name = name
         self._key_at: float | None = None
         self._sizes: deque[int] = deque(maxlen=WINDOW_PACKETS)
-        self._peak = 0
+        #: Of the present interval; None once the scene was not still in it.
+        self._peak: int | None = None
         self._peaks: deque[int] = deque(maxlen=REMEMBERED_INTERVALS)
         self._warned = False
+        #: Why the last key frame could not start a doze that was wanted.
+        self.obstacle: str | None = None
 
     def allows(self, packet: VideoPacket, doze: float | None) -> bool:
         """Whether dozing may begin at this key frame, or go on through this packet."""
@@ -58,12 +64,14 @@ class DozeRule:
                 self._peaks.append(self._peak)
             self._key_at, self._peak = packet.seconds, 0
             problem = too_sparse(since_key, doze) if doze else None
+            if doze:
+                self.obstacle = problem
             if problem and not self._warned:
                 self._warned = True
                 log.warning("%s: %s", self._name, problem)
             return bool(doze) and not problem
         self._sizes.append(packet.size)
         recent = sum(self._sizes)
-        self._peak = max(self._peak, recent)
-        jumped = self._peaks and recent > JUMP_MULTIPLE * min(self._peaks) + JUMP_BYTES
+        self._peak = None if doze is None or self._peak is None else max(self._peak, recent)
+        jumped = self._peaks and recent > JUMP_MULTIPLE * max(self._peaks) + JUMP_BYTES
         return doze is not None and since_key <= doze * INTERVAL_SLACK and not jumped

@@ -22,6 +22,8 @@ FROZEN = "the picture is frozen; the camera repeats one frame"
 _THUMBNAIL = (64, 36)
 _SAMPLES = (320, 360)
 _MOST_SIZES = 4
+#: The most grey levels by which an encoder moves a cell of an unchanging picture.
+_REFINING_LEVEL = 6
 _BLACK_LEVEL = 20
 #: Grey levels by which a cell must stand out from those around it to count as detail.
 _DETAIL_LEVEL = 1.5
@@ -42,10 +44,16 @@ class PictureHealth:
         self._changed_at = 0.0
         #: By shape, since frames are decoded at different sizes for inference and for this check.
         self._checksums: dict[tuple[int, ...], int] = {}
+        #: The last key frame's checksum and thumbnail, and since when key frames have repeated.
+        self._key: tuple[int, Image] | None = None
+        self._key_repeats_since: float | None = None
 
-    def check(self, picture: Pixels | Image, now: float, frozen_after: float | None) -> None:
+    def check(
+        self, picture: Pixels | Image, now: float, frozen_after: float | None, *, key: bool = False
+    ) -> None:
         pixels = Picture.of(picture) if isinstance(picture, np.ndarray) else picture
-        blank = _blankness(pixels)
+        cells = thumbnail(pixels, _THUMBNAIL)
+        blank = _blankness(cells)
         if blank is None:
             self._blank_since = None
         elif self._blank_since is None:
@@ -57,16 +65,29 @@ class PictureHealth:
         if changed or not 0 < len(self._checksums) <= _MOST_SIZES:
             self._checksums, self._changed_at = {}, now
         self._checksums[image.shape] = checksum
+        self._follow_key_frames(checksum if key else None, cells, now)
+        unchanged_since = min(self._changed_at, self._key_repeats_since or now)
         if self._blank_since is not None and now - self._blank_since >= BLANK_SECONDS:
             self.problem = blank
-        elif frozen_after is not None and now - self._changed_at >= frozen_after:
+        elif frozen_after is not None and now - unchanged_since >= frozen_after:
             self.problem = FROZEN
         else:
             self.problem = None
 
+    def _follow_key_frames(self, checksum: int | None, cells: Image, now: float) -> None:
+        """An encoder goes on refining a frozen picture, but starts from the same key frame."""
+        before = self._key
+        if before and cv2.norm(cells, before[1], cv2.NORM_INF) > _REFINING_LEVEL:
+            self._key_repeats_since = None
+        elif before and checksum is not None:
+            repeats = checksum == before[0]
+            self._key_repeats_since = (self._key_repeats_since or now) if repeats else None
+        if checksum is not None:
+            self._key = checksum, cells
 
-def _blankness(pixels: Pixels) -> str | None:
-    grey = thumbnail(pixels, _THUMBNAIL)[_WITHOUT_CAPTIONS].astype(np.float32)
+
+def _blankness(cells: Image) -> str | None:
+    grey = cells[_WITHOUT_CAPTIONS].astype(np.float32)
     if np.mean(grey > _BLACK_LEVEL) <= _STRAY_SHARE:
         return BLACK
     # The first blur takes out sensor noise; the second follows the glow through a cover.

@@ -21,6 +21,8 @@ client.loop_start()
 capture = cv2.VideoCapture(video)
 while (frame := capture.read()[1]) is not None:
     pixels = cv2.cvtColor(cv2.resize(frame, (width, height)), cv2.COLOR_BGR2RGB)
+    if model_input["dtype"] == np.float32:
+        pixels = (pixels.astype(np.float32) - 127.5) / 127.5
     interpreter.set_tensor(model_input["index"], pixels[np.newaxis])
     interpreter.invoke()
     tensors = [interpreter.get_tensor(output["index"])[0] for output in outputs]

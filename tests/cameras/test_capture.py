@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from agent.config.camera import CameraSettings
 from agent.support.errors import Failure
-from agent.video.capture import Capture, probe_camera
+from agent.video.capture import Capture
 from agent.video.picture_health import PictureHealth
+from agent.video.probe import probe_camera
 from agent.video.sources.address import parse_address
 from agent.video.sources.media import iter_media
 from agent.video.sources.mjpeg import JpegSplitter

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -217,32 +218,41 @@ class FakeRpicam:
 
 
 class RtspServer:
-    """mediamtx on loopback, RTSP over TCP only, fed a looping H.264 video. A context manager."""
+    """mediamtx on loopback, fed a looping video. A context manager.
 
-    def __init__(self, folder, video, login=("viewer", "s3cret@word")):
+    It serves RTSP over TCP alone, unless `settings` of mediamtx say more.
+    """
+
+    def __init__(self, folder, video, login=("viewer", "s3cret@word"), **settings):
         self._mediamtx = os.environ.get("EDGESIGHT_MEDIAMTX") or need_program("mediamtx")
         self._ffmpeg = need_program("ffmpeg")
         self._folder, self._video = folder, video
         self.port = free_port()
         self.url = f"rtsp://{':'.join(login)}@127.0.0.1:{self.port}/front"
         self.server = self._feeder = None
+        self._feed_over = settings.get("rtspTransports", ["tcp"])[0]
         off = ("rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "playback")
         if b"moq:" in Path(self._mediamtx).read_bytes():
             off += ("moq",)
-        (folder / "mediamtx.yml").write_text(
-            "".join(f"{protocol}: false\n" for protocol in off)
-            + f"rtspAddress: 127.0.0.1:{self.port}\nrtspTransports: [tcp]\n"
+        config = {
+            **dict.fromkeys(off, False),
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtspTransports": ["tcp"],
             # A test that freezes the server must not cost it its feeder.
-            "readTimeout: 5m\nwriteTimeout: 5m\n"
-            "authInternalUsers:\n"
-            "- {user: any, permissions: [{action: publish}]}\n"
-            f"- {{user: {login[0]}, pass: '{login[1]}', permissions: [{{action: read}}]}}\n"
-            "paths: {front: {}}\n"
-        )
+            "readTimeout": "5m",
+            "writeTimeout": "5m",
+            "authInternalUsers": [
+                {"user": "any", "permissions": [{"action": "publish"}]},
+                {"user": login[0], "pass": login[1], "permissions": [{"action": "read"}]},
+            ],
+            "paths": {"all_others": {}},
+            **settings,
+        }
+        (folder / "mediamtx.yml").write_text(json.dumps(config, default=str))
 
     def start(self):
         log_path = self._folder / "mediamtx.log"
-        feed = f"-f rtsp -rtsp_transport tcp rtsp://127.0.0.1:{self.port}/front"
+        feed = f"-f rtsp -rtsp_transport {self._feed_over} rtsp://127.0.0.1:{self.port}/front"
         with log_path.open("w") as log:
             output = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.server = subprocess.Popen([self._mediamtx], cwd=self._folder, **output)
@@ -268,13 +278,13 @@ class RtspServer:
         self.stop()
 
 
-def write_h264(path, images, fps=15):
-    """With a key frame each second and no reordering, as cameras encode."""
+def write_h264(path, images, fps=15, options=""):
+    """With a key frame each second and no reordering, as cameras encode, but for `options`."""
     images = list(images)
     height, width = images[0].shape[:2]
     arguments = (
         f"-v error -f rawvideo -pix_fmt bgr24 -s {width}x{height} -r {fps} -i - "
-        f"-c:v libx264 -preset ultrafast -pix_fmt yuv420p -g {fps} -threads 1"
+        f"-c:v libx264 -preset ultrafast -pix_fmt yuv420p -g {fps} -threads 1 {options}"
     )
     subprocess.run(
         [need_program("ffmpeg"), *arguments.split(), path],

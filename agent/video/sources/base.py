@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from agent.messages.payloads import VideoState
 from agent.video.doze import Watcher
 from agent.video.packets import VideoPacket
 from agent.video.pixels import Pixels, Size
@@ -25,6 +26,7 @@ class Source(ABC):
     # Of the last grab. Only compressed video sets these.
     #: False if it took a packet that gave no frame, as while dozing.
     has_picture = True
+    is_key = False
     #: The frame's number since the start of the video.
     number: int | None = None
     packet: VideoPacket | None = None
@@ -43,6 +45,10 @@ class Source(ABC):
 
     def allow_dozing(self, watcher: Watcher) -> None:  # noqa: B027 - few sources can doze
         """From now on, leave undecoded what `watcher` does not need."""
+
+    def describe(self) -> VideoState | None:
+        """Of compressed video. Any thread may ask."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - not every source holds something
         """Release the device, connection or file."""

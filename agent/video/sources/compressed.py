@@ -8,6 +8,7 @@ from time import monotonic
 
 import av
 
+from agent.messages.payloads import VideoState
 from agent.video.doze import DozeRule, Watcher
 from agent.video.packets import PacketBuffer, StreamFormat, VideoPacket
 from agent.video.pixels import Pixels, Size
@@ -68,9 +69,13 @@ class CompressedVideo(Source):
         self._frame: av.VideoFrame | None = None
         #: Of the next frame out of the decoder; None until it has had a key frame.
         self._next_number: int | None = None
+        #: The time stamp of that key frame, until a packet with a later one has come.
+        self._started_at: int | None = None
         #: Frames with lower numbers have been handed out, or are not wanted.
         self._first_wanted = 0
         self._newest: VideoPacket | None = None
+        #: The seconds and frames between the last two key frames.
+        self._key_interval: tuple[float, int] | None = None
 
     @abstractmethod
     def _next_packet(self) -> VideoPacket | None:
@@ -95,7 +100,7 @@ class CompressedVideo(Source):
                 self.packet, self.has_picture, self.late = packet, False, False
                 return True
         self._frame, self.number, self.packet, self.late = self._decoded.popleft()
-        self.has_picture = True
+        self.has_picture, self.is_key = True, bool(self._frame.key_frame)
         return True
 
     def retrieve(self, least_size: Size | None) -> Pixels | None:
@@ -105,10 +110,23 @@ class CompressedVideo(Source):
             else None
         )
 
+    def describe(self) -> VideoState:
+        frame, measured = self._frame, self._key_interval
+        seconds, frames = measured or (self.interval, 1)
+        return VideoState(
+            codec=self.format.codec,
+            decoder=self.decoder.hardware or "software",
+            size=(frame.width, frame.height) if frame else self.format.size,
+            fps=round(frames / seconds, 1),
+            key_interval=round(seconds, 2) if measured else None,
+            dozing=self._dozing_from is not None,
+            cannot_doze=self._rule.obstacle,
+        )
+
     def _read(self, stream: av.VideoStream) -> Iterator[VideoPacket]:
         """The stream's packets, on a time line without jumps."""
         number, seconds, before = 0, self.packets.end, None
-        step = self.interval
+        step, last_key = self.interval, None
         for raw in stream.container.demux(stream):  # type: ignore[attr-defined]
             if not raw.size:
                 continue
@@ -118,6 +136,10 @@ class CompressedVideo(Source):
             seconds += step if 0 < step <= LONGEST_STEP_SECONDS else self.interval
             before = stamp
             key = raw.is_keyframe
+            if key:
+                if last_key:
+                    self._key_interval = seconds - last_key[0], number - last_key[1]
+                last_key = seconds, number
             yield VideoPacket(raw, self.format, key, raw.size, number, seconds, monotonic())
             # What an edit list cuts off is decoded, and gives no frame.
             number += not raw.is_discard
@@ -152,7 +174,14 @@ class CompressedVideo(Source):
         if self._next_number is None:
             if not (packet.key or packet.number == 0):
                 return
-            self._next_number = packet.number
+            self._next_number, self._started_at = packet.number, packet.raw.pts
+        elif self._started_at is not None:
+            if packet.raw.pts is not None and packet.raw.pts < self._started_at:
+                # It is shown before the key frame, and needs earlier ones, so it gives no frame.
+                self._next_number += not packet.raw.is_discard
+                self._first_wanted += late
+            else:
+                self._started_at = None
         for frame in self.decoder.decode(packet):
             self._hand_out(frame, self._next_number, packet, late)
             self._next_number += 1

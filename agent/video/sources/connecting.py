@@ -26,9 +26,6 @@ _FINAL_CAUSES: dict[type[Exception], str] = {
     av.error.HTTPUnauthorizedError: "status 401, login refused; check the user and password",
     av.error.HTTPForbiddenError: "status 403, this user may not watch; check the user's rights",
     av.error.HTTPNotFoundError: "status 404, no such stream; check the path",
-    av.error.ExitError: (
-        f"timed out: no video within {OPEN_SECONDS:g} s; check the port, and that the camera sends"
-    ),
 }
 
 
@@ -43,17 +40,23 @@ def open_stream(address: CameraAddress, ca_file: str | None) -> av.container.Inp
         # Over UDP the pictures of an encrypted stream would travel in the clear.
         if address.scheme == "rtsp":
             attempts.append({"rtsp_transport": "udp", **udp})
+    elif address.scheme.startswith("rtmp"):
+        options["rtmp_enhanced_codecs"] = "hvc1,av01,vp09"
     deadline, causes = time.monotonic() + OPEN_SECONDS, []
     for attempt in attempts:
         try:
             return av.open(
                 address.url(with_login=True),
                 container_options=options | attempt,
-                timeout=(max(deadline - time.monotonic(), 1), STALL_SECONDS + 1),
+                timeout=(max(deadline - time.monotonic(), 0.1), STALL_SECONDS + 1),
                 metadata_errors="ignore",
             )
         except av.FFmpegError as error:
-            if cause := _FINAL_CAUSES.get(type(error)):
+            cause = _FINAL_CAUSES.get(type(error))
+            # FFmpeg's own word for an answer that never came is "invalid data".
+            if not cause and time.monotonic() >= deadline:
+                cause = f"timed out with no video after {OPEN_SECONDS:g} s; check the port"
+            if cause:
                 raise Failure(f"{address.name}: {cause}") from None
             causes.append(_cause(error))
     raise Failure(f"{address.name}: {causes[0]}")

@@ -49,12 +49,14 @@ class VideoFile(CompressedVideo):
     def _from_key_before(self, first: int, stream: av.VideoStream) -> Iterator[VideoPacket]:
         """Packets are counted, since seeking by time misses where the rate varies."""
         passed = PacketBuffer()
+        # A frame may need the key frame before last.
+        passed.subscribe(lambda _: None, self.interval)
         with suppress(av.FFmpegError):
             packets = self._read(stream)
             for packet in packets if first else ():
                 passed.add(packet)
                 if packet.number >= first:
-                    yield from passed.since(packet.seconds)
+                    yield from passed.since(0)
                     break
             del passed
             yield from packets

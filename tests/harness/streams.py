@@ -1,0 +1,106 @@
+"""Stand-ins for network cameras that mediamtx cannot play."""
+
+import contextlib
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+
+import av
+
+from tests.harness.programs import need_program
+
+H265 = "-c:v libx265 -x265-params log-level=none:pools=none:frame-threads=1"
+
+
+def self_signed(folder, name="camera"):
+    """A certificate and its key, naming no address, as a camera makes them."""
+    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+    options = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=IPC"
+    command = [need_program("openssl"), *options.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
+
+
+def send_live(video, output, sent, stop, burst=0, speed=1.0):
+    """Muxes a video round and round until `stop` is set, noting each frame's time in `sent`."""
+    with av.open(str(video)) as source:
+        stream = source.streams.video[0]
+        copy, period = output.add_stream_from_template(stream), 1 / stream.average_rate
+        frames = [(bytes(each), each.is_keyframe) for each in source.demux(stream) if each.size]
+    began = time.monotonic()
+    while not stop.wait(max(began + (len(sent) - burst) * period / speed - time.monotonic(), 0)):
+        content, key = frames[len(sent) % len(frames)]
+        packet = av.Packet(content)
+        packet.stream, packet.time_base, packet.is_keyframe = copy, period, key
+        packet.pts = packet.dts = len(sent)
+        sent.append(time.monotonic())
+        output.mux(packet)
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    """Calls `serve(connection)` for each client. A context manager."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port = self.server_address[1]
+        self.closed = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def finish_request(self, request, _):
+        request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with contextlib.suppress(OSError, av.FFmpegError):
+            self.serve(request)
+
+    def __exit__(self, *_):
+        self.closed.set()
+        self.shutdown()
+        self.server_close()
+
+
+class LiveServer(_Server):
+    """Sends a video round and round as a live stream, over HTTP or bare TCP.
+
+    A new viewer first gets `burst` frames at once, as from a server that caches some.
+    """
+
+    def __init__(self, video, container="flv", *, http=True, burst=0, speed=1.0):
+        self._video, self._container, self._http = video, container, http
+        self._burst, self._speed = burst, speed
+        #: For the latest viewer, the monotonic time at which each frame was sent.
+        self.sent = []
+        super().__init__()
+        self.url = f"{'http' if http else 'tcp'}://127.0.0.1:{self.port}"
+
+    def serve(self, connection):
+        if self._http:
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: video/x-flv\r\n\r\n")
+        self.sent = sent = []
+        wire = connection.makefile("wb", buffering=0)
+        with av.open(wire, "w", self._container, options={"flush_packets": "1"}) as output:
+            send_live(self._video, output, sent, self.closed, self._burst, self._speed)
+
+
+class SlowRelay(_Server):
+    """Passes connections on to a port, each after `seconds` of silence."""
+
+    def __init__(self, port, seconds):
+        self._target, self._seconds = port, seconds
+        super().__init__()
+
+    def serve(self, connection):
+        self.closed.wait(self._seconds)
+        with socket.create_connection(("127.0.0.1", self._target)) as target:
+            threading.Thread(target=_pump, args=(connection, target), daemon=True).start()
+            _pump(target, connection)
+
+
+def _pump(source, target):
+    with contextlib.suppress(OSError):
+        while chunk := source.recv(65536):
+            target.sendall(chunk)
+        target.shutdown(socket.SHUT_WR)
