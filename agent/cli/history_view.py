@@ -1,6 +1,7 @@
 """What `events` and `remote events` share: their options and their output."""
 
 import csv
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,10 @@ _EVENT_COLUMNS = (
     *("time", "camera", "type", "label", "sub_label", "score", "track", "zone", "line"),
     *("direction", "count", "duration", "previous", "reason", "saved", "clip"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
+MAX_CELL_CHARACTERS = 1000
+_TIME_COLUMNS = ("time", "start")
+# What a spreadsheet would run, or turn into a number, a date or a truth value.
+_NOT_PLAIN_TEXT = re.compile(r"[=+\-@].*|[\W\d]*\d(e[-+]?\d+)?\W*|true|false", re.I)
 
 
 def history_options(function: F) -> F:
@@ -123,7 +127,7 @@ class HistoryView:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         if not self._begun:
             writer.writerow(names)
-        writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
+        writer.writerows([_cell(name, row.get(name)) for name in names] for row in rows)
 
 
 def _decode(event: bytes) -> dict[str, Any]:
@@ -163,10 +167,8 @@ def _print_json(rows: Iterable[Mapping[str, object]]) -> None:
         click.echo(msgspec.json.encode(row).decode())
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run a label such as `=cmd()`, and make a number of `007`."""
-    if value is None or isinstance(value, int | float):
+def _cell(name: str, value: object) -> object:
+    if value is None or isinstance(value, int | float) or name in _TIME_COLUMNS:
         return value
-    text = printable(value)
-    number = text.strip().replace(".", "", 1).isdecimal()
-    return f"'{text}" if number or text.lstrip().startswith(_FORMULA_STARTS) else text
+    text = printable(value, MAX_CELL_CHARACTERS)
+    return f"'{text}" if _NOT_PLAIN_TEXT.fullmatch(text.strip()) else text

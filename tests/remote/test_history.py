@@ -180,7 +180,7 @@ def test_filters_ignore_letter_case_and_find_sub_labels(tmp_path):
 
 
 def test_labels_stay_text(tmp_path):
-    risky = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "007"]
+    risky = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "007", "3/4", "1e5", "TRUE"]
     events = store(tmp_path, [event(label=label) for label in [*risky, "\x1b[2J", *ODD_LABELS]])
     for options in (["--csv"], ["--csv", "--totals"]):
         labels = {row["label"] for row in csv.DictReader(events(*options).check().splitlines())}
