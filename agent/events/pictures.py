@@ -12,11 +12,11 @@ from agent.events.durations import lasted
 from agent.events.picture_store import store_for
 from agent.messages.payloads import Event, timestamp
 from agent.model.findings import Findings
+from agent.support.saved_names import label_in_name
 from agent.video.frames import Frame, shrink
 
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0
-MAX_NAME_CHARACTERS = 40
 
 
 class PictureTaker:
@@ -115,6 +115,6 @@ def _among(label: str | None, wanted: Iterable[str]) -> bool:
 
 
 def _file_name(frame: Frame, reason: str, label: str | None) -> str:
-    """Sorts by time. Of the label, which a pushed model chooses, only letters and digits stay."""
-    words = re.sub(r"\W+", "-", label or "none")[:MAX_NAME_CHARACTERS].strip("-")
+    """Sorts by time."""
+    words = label_in_name(label)
     return f"{re.sub('[-:]', '', timestamp(frame.time))}_{frame.index}_{reason}_{words}.jpg"
