@@ -15,12 +15,14 @@ from agent.model.catalog.entries import CATALOG
 from agent.model.describe import describe
 from agent.model.labels.settings import unmatched_labels
 from agent.model.loading import resolve_bundle
+from agent.model.preprocess.earlier_guess import spec_as_before
 from agent.model.spec import ModelSpec
 from agent.runtime.session import resolve_runtime
 from agent.support.errors import EdgesightError, InputError
 from agent.support.paths import cache_dir
 from agent.support.redact import redact
 from agent.support.terminal import printable
+from agent.updates.earlier_models import earlier_models
 from agent.updates.effective import effective_settings
 from agent.updates.signature import read_keys
 from agent.video.sources.address import parse_address
@@ -76,7 +78,8 @@ def _read_model(name: str, settings: Settings) -> ModelSpec | None:
     if not model.path:
         return None
     try:
-        return describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
+        spec = describe(resolve_bundle(model, cache_dir()), model, settings.inference.runtime)
+        return spec_as_before(spec, model, lambda: earlier_models(settings))
     except EdgesightError as error:
         raise InputError(f"models.{name}: {error}") from None
 

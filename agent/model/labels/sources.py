@@ -89,8 +89,7 @@ def head_labels(
         # Never a path, as a push may set this.
         if given not in evidence.side_files:
             raise InputError(
-                f"heads.{head}.labels: expected a list, or the name of a file beside the model "
-                f"or under `files`; found no {given}"
+                f"heads.{head}.labels: expected a list, or a name under `files`; found {given}"
             )
         return _read(evidence.side_files[given], given)
     if given and (found := _from_settings(evidence, given)):
