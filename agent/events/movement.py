@@ -6,15 +6,16 @@ from agent.analysis.rects import Rect
 
 # Lengths are in the object's own sizes, so that they hold for near and far, and for any lens.
 #: How far a box's centre strays from the truth.
-BOX_ERROR = 0.12
-#: A box that has grown or shrunk has one edge wrong, which moves its centre by half as much.
-RESIZE_ERROR = 0.5
+BOX_ERROR = 0.1
+#: A box that has grown or shrunk has an edge wrong, and its centre is off by part of that.
+RESIZE_ERROR = 0.35
 #: How much a box's width or height strays, as a logarithm.
 SIZE_ERROR = 0.25
 #: The speed that a newcomer may have, and how much a speed changes in a second.
 FIRST_SPEED = 1.5
 SPEED_CHANGE = 0.55
-SIZE_SECONDS = 0.2
+#: A box's size is averaged over about this long.
+SIZE_SECONDS = 0.1
 #: An unseen object is expected to keep its speed for this long.
 COAST_SECONDS = 2.0
 

@@ -29,10 +29,10 @@ REACH = 1.0
 REACH_PER_SECOND = 2.0
 MOST_REACH = 2.5
 #: A box that would be a greater surprise than this is some other object's.
-MOST_SURPRISE = 16.0
+MOST_SURPRISE = 14.0
 #: Added to a pair's surprise, when rivals are weighed: for a candidate, which may be the echo of
 #: a confirmed track; for another label; and for a box that may be a second find.
-CANDIDATE_COST = 4.0
+CANDIDATE_COST = 2.0
 OTHER_LABEL_COST = 4.0
 SECOND_FIND_COST = 2.0
 UNPAIRED_COST = MOST_SURPRISE + CANDIDATE_COST + SECOND_FIND_COST

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from msgspec import UNSET
 
-from agent.config.merging import replaces_whole
+from agent.config.merging import replaces_whole, spelled_out
 from agent.fleet import history
 from agent.fleet.devices import Device
 from agent.fleet.signer import Content, PushMessage, Signer, waiting_push
@@ -50,6 +50,7 @@ def combine(below: Any, above: Any, key: tuple[str, ...] = ()) -> Any:
     """
     if not isinstance(above, Mapping):
         return above
+    below = spelled_out(below, key)
     combined = dict(below) if isinstance(below, Mapping) else {}
     if replaces_whole(key, above):
         combined.pop("url", None)

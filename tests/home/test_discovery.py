@@ -66,6 +66,17 @@ def test_a_second_model_gets_entities_and_keeps_them_while_it_is_broken(tmp_path
     assert plan(device, announced).components == announced.components
 
 
+def test_zones_and_lines_get_entities_for_their_own_labels(tmp_path):
+    line = [[0, 0.5], [1, 0.5]]
+    zones = {"door": {"points": SQUARE, "labels": ["Thing 7"]}}
+    lines = {"gate": line, "road": {"points": line, "labels": ["car"]}}
+    cameras = {"front": {"source": 0, "zones": zones, "lines": lines}}
+    entities = model_entities(tmp_path, MANY[:80], "detection", cameras=cameras)
+    found = {entity["name"].removeprefix("front ") for entity in entities.values()}
+    assert {"door thing 7", "gate up", "gate person up", "gate car down", "road up"} <= found
+    assert not {"door person", "road person up", "road car up"} & found
+
+
 def test_odd_labels_get_plain_and_distinct_ids(tmp_path):
     entities = model_entities(tmp_path, ODD_LABELS, "detection")
     ids = {entity["unique_id"] for entity in entities.values()}

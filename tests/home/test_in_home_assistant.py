@@ -83,6 +83,7 @@ def test_every_kind_of_entity_works(assistant, loop, device, wire, summarise):
         counts={"person": 2, "cat": 0, "kite": 1},
         zones={"steps": {"person": 1}},
         lines={"gate": {"up": 3, "down": 0}},
+        line_labels={"gate": {"cat": {"up": 2, "down": 0}}},
     )
     assistant.wait(
         {
@@ -94,6 +95,8 @@ def test_every_kind_of_entity_works(assistant, loop, device, wire, summarise):
             "sensor.porch_front_objects": "3",
             "sensor.porch_front_class": "person",
             "sensor.porch_front_gate_up": "3",
+            "sensor.porch_front_gate_cat_up": "2",
+            "sensor.porch_front_gate_person_up": "0",
             "switch.porch_front_pause": "off",
             "binary_sensor.porch_problem": "off",
             "sensor.porch_front_state": "running",
