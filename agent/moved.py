@@ -157,7 +157,11 @@ MOVED: dict[str, tuple[str, ...]] = {
     ),
     "vision.picture_health": ("video.picture_health",),
     "vision.picture_store": ("events.picture_store",),
-    "vision.pictures": ("events.pictures", "Pictures=events.pictures:PictureTaker"),
+    "vision.pictures": (
+        "events.pictures",
+        "support.saved_names",
+        "Pictures=events.pictures:PictureTaker",
+    ),
     "vision.pipeline": ("worker.camera_set", "Pipeline=worker.camera_set:CameraSet"),
     "vision.probation": ("worker.probation", "Probation=worker.probation:ProbationEvidence"),
     "vision.scene": ("events.scene",),
