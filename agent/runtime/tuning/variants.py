@@ -36,7 +36,7 @@ _MOST_PICTURES = 10
 
 # How much faster a variant must be to be worth leaving the file as shipped, or worth its memory.
 _HANDICAPS: dict[Variant, float] = {"shipped": 1.0, "int8": 1.05, "mixed": 1.08, "float32": 1.12}
-_HANDICAP_PER_FLOAT_MB = 0.005
+_HANDICAP_PER_FLOAT_MB = 0.02
 
 
 @dataclass
