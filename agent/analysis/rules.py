@@ -46,6 +46,7 @@ class _ByLabel(Decoder):
         lowest = min([spec.threshold.value, *thresholds.values()]) * self._weak_share
         threshold = dataclasses.replace(spec.threshold, value=lowest)
         self._decoder = make_decoder(dataclasses.replace(spec, threshold=threshold))
+        self.least_score = self._decoder.least_score
 
     def read(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:
         found = self._decoder.read(outputs, placement, size)

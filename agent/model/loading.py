@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ from agent.runtime.engine import Engine, cpu_engine, tpu_engine
 from agent.support.errors import EdgesightError, InputError
 from agent.support.files import sha256_of
 
+if TYPE_CHECKING:
+    from agent.model.fitting import Fitter
+    from agent.runtime.tuning.fitted import Form
+    from agent.tflite.fitting.grids import Window
+
+#: While a detector is fitted to a new shape, pictures wait for it or run on the model as it is.
+Fitting = Literal["wait", "background", "off"]
+
 
 class Model:
     """Threads may share it: each run leases an interpreter, the one numbered `runner` or any."""
@@ -35,7 +43,12 @@ class Model:
         self.preprocessors = [Preprocessor(spec) for _ in engine.sessions]
         self.runtime = engine.layout.runtime
         self.accelerator = engine.layout.accelerator
-        self.variant = engine.layout.variant
+        self._within: dict[tuple[int, Window], Preprocessor] = {}
+
+    @property
+    def variant(self) -> str:
+        fitter = self.engine.fitter
+        return "fitted" if fitter and fitter.in_use else self.engine.layout.variant
 
     def run(
         self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int = 0
@@ -47,10 +60,27 @@ class Model:
         self, image: NDArray[Any], size: tuple[int, int] | None = None, runner: int | None = None
     ) -> Findings:
         """Findings in pixels of `size`, which is the BGR image's own unless it was reduced."""
-        with self.engine.lease(runner) as lease:
-            placement = self.preprocessors[lease.runner].write(image, lease.input())
-            outputs = lease.invoke()
-        return self.decoder.find(outputs, placement, size or (image.shape[1], image.shape[0]))
+        size = size or (image.shape[1], image.shape[0])
+        while True:
+            fitted = self.fitted_for(image)
+            with self.engine.lease(runner, fitted) as lease:
+                placement = self.preprocessor(lease.runner, fitted).write(image, lease.input())
+                outputs = lease.invoke(self.decoder.least_score)
+            found = self.decoder.find(outputs, placement, size)
+            if not (fitted and self.engine.fitter.doubts(self.spec, fitted, image, found)):
+                return found
+
+    def fitted_for(self, image: NDArray[Any]) -> "Form | None":
+        """The form that suits this picture's shape. The first of a shape may wait for its trial."""
+        fitter: Fitter | None = self.engine.fitter
+        return fitter.choose(self.spec, image) if fitter else None
+
+    def preprocessor(self, runner: int, fitted: "Form | None") -> Preprocessor:
+        if fitted is None:
+            return self.preprocessors[runner]
+        if (runner, fitted.window) not in self._within:
+            self._within[runner, fitted.window] = Preprocessor(self.spec, fitted.window)
+        return self._within[runner, fitted.window]
 
     def warm_up(self) -> None:
         """Pay for each interpreter's slow first run before a frame waits on it."""
@@ -111,6 +141,7 @@ def load_model(
     reuse: Model | None = None,
     spare_tpu: bool = False,
     memory: float | None = None,
+    fitting: Fitting = "wait",
 ) -> Model:
     """Load a model on the best accelerator that its settings allow.
 
@@ -147,7 +178,19 @@ def load_model(
     engine = cpu_engine(
         bundle.model, spec.sha256, spec.input_shape, inference, cache_dir, demand, engine, memory
     )
+    _give_fitter(spec, engine, cache_dir, fitting if inference.tune else "off")
     return Model(spec, engine, fallback)
+
+
+def _give_fitter(spec: ModelSpec, engine: Engine, cache_dir: Path, fitting: Fitting) -> None:
+    if fitting == "off" or not spec.fit.value.startswith("letterbox"):
+        engine.fitter = None
+        return
+    from agent.model.fitting import Fitter
+
+    with contextlib.suppress(EdgesightError):  # `inspect` gives the reason
+        engine.fitter = engine.fitter or Fitter(spec, engine, cache_dir)
+        engine.fitter.wait = fitting == "wait"
 
 
 def keep_model(
@@ -158,6 +201,7 @@ def keep_model(
     *,
     demand: float,
     memory: float,
+    fitting: Fitting = "wait",
 ) -> Model:
     """A running model under new filters and demand, whatever has become of its files."""
     spec, engine = with_filters(running.spec, settings), running.engine
@@ -176,6 +220,7 @@ def keep_model(
                     engine,
                     memory,
                 )
+        _give_fitter(spec, engine, cache_dir, fitting if inference.tune else "off")
     return Model(spec, engine)
 
 

@@ -26,12 +26,14 @@ def time_stages(
     """The number of frames run, one after another, and each stage's times."""
     size, engine = (image.shape[1], image.shape[0]), model.engine
     rows: list[tuple[float, ...]] = []
+    model.find(image, runner=0)  # a detector may first be fitted to the picture's shape
+    fitted = model.fitted_for(image)
     while not rows or keep_going(len(rows)):
         start = time.perf_counter()
-        with engine.lease(0) as lease:
-            placement = model.preprocessors[0].write(image, lease.input())
+        with engine.lease(0, fitted) as lease:
+            placement = model.preprocessor(0, fitted).write(image, lease.input())
             written = time.perf_counter()
-            outputs = lease.invoke()
+            outputs = lease.invoke(model.decoder.least_score)
         invoked = time.perf_counter()
         model.decoder.find(outputs, placement, size)
         end = time.perf_counter()
@@ -43,6 +45,8 @@ def time_stages(
 def frames_per_second(model: Model, image: NDArray[Any], seconds: float) -> float:
     """With every interpreter kept busy."""
     counts = [0] * len(model.preprocessors)
+    for runner in range(len(counts)):
+        model.find(image, runner=runner)
     start = time.perf_counter()
 
     def keep_busy(runner: int) -> None:

@@ -1,14 +1,17 @@
 """The interpreters of one model file, on the CPU or a TPU."""
 
+import ctypes
 import os
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent.config.model import MAX_MODEL_BYTES
 from agent.config.settings import InferenceSettings
-from agent.runtime.pool import InterpreterPool
+from agent.runtime.pool import InterpreterPool, Lease
 from agent.runtime.session import Session, interpreter_module, resolve_runtime
 from agent.runtime.tuning.choice import MAX_THREADS, Tuning, tune, usable_cores
 from agent.support.child import resident_or_zero
@@ -17,6 +20,8 @@ from agent.tflite.repair import repair
 
 if TYPE_CHECKING:
     from agent.runtime.edgetpu.device import Tpu
+    from agent.runtime.staged import StagedSession
+    from agent.runtime.tuning.fitted import Form
 
 #: Past this share of one interpreter's best rate, throughput matters more than latency.
 BUSY_SHARE = 0.7
@@ -58,24 +63,50 @@ class Engine(InterpreterPool):
         self.layout = layout
         self.usual_ms = usual_ms
         self.most_interpreters = MAX_THREADS
+        #: The model layer's record of fitted forms, which lasts as long as the interpreters.
+        self.fitter: Any = None
+        #: For each runner, the forms that it has open. None is the model as it is.
+        self._forms: defaultdict[int, dict[Form | None, Session | StagedSession]] = defaultdict(
+            dict
+        )
         interpreter_module(layout.runtime)  # so that importing it is not counted as the model's
         started_with = resident_or_zero(os.getpid())
         # Never mapped: a file may be overwritten, or rot, while it runs.
         content = read_bounded(file, MAX_MODEL_BYTES)
-        self._content = repair(content) if layout.variant == "shipped" else content
+        self.content = repair(content) if layout.variant == "shipped" else content
         del content
         self._before_sessions = resident_or_zero(os.getpid())
         self._room = None if memory is None else memory - (self._before_sessions - started_with)
         self._open(layout.interpreters if memory is None else 1)
 
     def _open(self, count: int) -> None:
+        self._grow(count, self._session)
+
+    def _session(self) -> Session:
         layout, delegate = self.layout, self._tpu.delegate if self._tpu else None
-        self._grow(
-            count,
-            lambda: Session(
-                self._content, layout.runtime, layout.threads, delegate, layout.input_shape
-            ),
-        )
+        return Session(self.content, layout.runtime, layout.threads, delegate, layout.input_shape)
+
+    def lease(self, runner: int | None = None, form: "Form | None" = None) -> Lease:
+        """An interpreter of that fitted form, or of the model as it is."""
+        lease = super().lease(runner)
+        if form or lease.runner in self._forms:
+            try:
+                self._switch(lease.runner, form)
+            except BaseException:
+                lease.__exit__()
+                raise
+        return lease
+
+    def _switch(self, runner: int, form: "Form | None") -> None:
+        opened = self._forms[runner]
+        if is_new := form not in opened:
+            # The whole input is seldom needed once a form is in use, and can be opened again.
+            opened.pop(None, None)
+            layout = self.layout
+            opened[form] = form.open(layout.runtime, layout.threads) if form else self._session()
+        self.sessions[runner] = opened[form]
+        if is_new:
+            _return_free_memory()
 
     def fill(self) -> None:
         """Open the other interpreters that fit. Only a first run shows the size of one."""
@@ -88,6 +119,12 @@ class Engine(InterpreterPool):
             self.sessions.clear()
         self.layout = layout
         self._open(layout.interpreters)
+
+
+def _return_free_memory() -> None:
+    """glibc otherwise keeps much of what a closed interpreter had."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def cpu_engine(

@@ -12,6 +12,7 @@ from agent.support.errors import Failure
 
 if TYPE_CHECKING:
     from agent.runtime.edgetpu.device import Tpu
+    from agent.runtime.staged import StagedSession
 
 
 class Lease:
@@ -35,8 +36,12 @@ class Lease:
         """The input tensor itself. The runtime refuses to invoke while this view is held."""
         return self._pool.sessions[self.runner].input()
 
-    def invoke(self) -> list[NDArray[Any]]:
-        """Copies of the outputs, which outlast the lease."""
+    def invoke(self, threshold: float = 0.0) -> list[NDArray[Any]]:
+        """Copies of the outputs, which outlast the lease.
+
+        A fitted detector may give no true box for a score under `threshold`.
+        """
+        self._pool.sessions[self.runner].threshold = threshold
         return self._pool.invoke(self.runner)
 
 
@@ -48,7 +53,7 @@ class InterpreterPool:
     """Interchangeable interpreters. Hold one lease at a time, and no two threads can deadlock."""
 
     def __init__(self, tpu: "Tpu | None" = None) -> None:
-        self.sessions: list[Session] = []
+        self.sessions: list[Session | StagedSession] = []
         #: One for each session, held for the length of a lease.
         self.locks: list[threading.Lock] = []
         #: Set once the TPU has failed an inference: it stays unusable in this process.

@@ -62,6 +62,9 @@ def _muted_stderr() -> Iterator[None]:
 class Session:
     """An interpreter with its tensors allocated. One thread may use it at a time."""
 
+    #: Scores under this need no box. Only a session that runs in stages gains by it.
+    threshold = 0.0
+
     def __init__(
         self,
         model: Path | bytes,
@@ -93,7 +96,7 @@ class Session:
                 f"{resolve_runtime(runtime)} cannot load the model: {one_line(error, 300)}"
             ) from None
         self._interpreter = interpreter
-        self._input = interpreter.tensor(first_input["index"])
+        self._inputs = [interpreter.tensor(x["index"]) for x in interpreter.get_input_details()]
         self._output_indices = [output["index"] for output in interpreter.get_output_details()]
 
     @property
@@ -101,9 +104,14 @@ class Session:
         details = self._interpreter.get_output_details()
         return [tuple(map(int, output["shape"])) for output in details]
 
-    def input(self) -> NDArray[Any]:
+    def input(self, position: int = 0) -> NDArray[Any]:
         """The input tensor itself. The runtime refuses to invoke while this view is held."""
-        view: NDArray[Any] = self._input()
+        view: NDArray[Any] = self._inputs[position]()
+        return view
+
+    def output(self, position: int) -> NDArray[Any]:
+        """An output tensor itself, under the same rule."""
+        view: NDArray[Any] = self._interpreter.tensor(self._output_indices[position])()
         return view
 
     def invoke(self) -> None:

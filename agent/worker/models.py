@@ -15,7 +15,7 @@ from agent.config.settings import Settings
 from agent.messages.payloads import ModelState
 from agent.messages.worker import Configure, Heartbeat
 from agent.model.labels.settings import HOME_ASSISTANT, unmatched_labels
-from agent.model.loading import Model, keep_model, load_model
+from agent.model.loading import Fitting, Model, keep_model, load_model
 from agent.model.preprocess.earlier_guess import KEPT, model_as_before
 from agent.model.proof import check_expectations
 from agent.runtime.session import runtime_version
@@ -120,10 +120,18 @@ class ModelSet:
     def _model_for(self, named: NamedModel, before: NamedModel | None, plan: Configure) -> Model:
         settings, inference, cache_dir = named.settings, plan.settings.inference, paths.cache_dir()
         demand, memory = _demand(plan.settings, named.name), self._memory_for_a_model(plan.settings)
-        running = before.model if before else None
+        running, fitting = before.model if before else None, _fitting(plan.settings)
         # Its files may have been overwritten, and only a reload asks for what no test has seen.
         if before and running and _unaffected(before, named):
-            return keep_model(running, settings, inference, cache_dir, demand=demand, memory=memory)
+            return keep_model(
+                running,
+                settings,
+                inference,
+                cache_dir,
+                demand=demand,
+                memory=memory,
+                fitting=fitting,
+            )
         _check_pushed_files(settings, Store(plan.settings.state_path).folder)
         model = load_model(
             settings,
@@ -131,6 +139,7 @@ class ModelSet:
             cache_dir,
             demand=demand,
             reuse=running,
+            fitting=fitting,
             spare_tpu=time.monotonic() < plan.tpu_after and not plan.strict,
             memory=memory,
         )
@@ -213,6 +222,12 @@ def _demand(settings: Settings, model: str) -> float:
             paced = camera.max_fps and (source.realtime or is_live(source))
             demand += camera.max_fps if paced else float("inf")
     return demand
+
+
+def _fitting(settings: Settings) -> Fitting:
+    """A camera must not wait, while a file at full speed should give the same answers each time."""
+    sources = (camera for camera in settings.cameras.values() if not camera.shares)
+    return "background" if any(each.realtime or is_live(each) for each in sources) else "wait"
 
 
 def _state(named: NamedModel, now: float) -> ModelState:

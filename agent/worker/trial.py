@@ -66,9 +66,9 @@ def _try(request: TrialRequest) -> None:
     noise = np.random.default_rng(0).integers(0, 256, _FRAME_SHAPE, np.uint8)
     # As shipped first, so that a bad model fails here and not in the tuner's own process.
     for tune in sorted({False, request.inference.tune}):
-        model = load_model(
-            on_cpu, msgspec.structs.replace(request.inference, tune=tune), cache_dir()
-        )
+        inference = msgspec.structs.replace(request.inference, tune=tune)
+        # Only the worker knows the shapes of the cameras.
+        model = load_model(on_cpu, inference, cache_dir(), fitting="off")
         model = model_as_before(model, on_cpu, lambda: request.earlier_models)
         try:
             model.find(grey)

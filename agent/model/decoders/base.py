@@ -31,6 +31,8 @@ class Decoder:
         self.calibration: ScoreCalibration | None = stated.value if stated else None
         # A score is compared as it is reported, that is, rounded.
         self.threshold = spec.threshold.value - 0.5 * 10**-SCORE_DIGITS
+        #: The lowest score whose finding is of any use. A fitted model gives no true box under it.
+        self.least_score = self.threshold
         self.top_k = spec.top_k.value
 
     def find(self, outputs: Sequence[Array], placement: Placement, size: Size) -> Findings:

@@ -12,6 +12,7 @@ from agent.model.preprocess.presets import GRAY_WEIGHTS
 from agent.model.spec import ModelSpec, Origin, TensorSpec
 
 Array = NDArray[Any]
+Edges = tuple[int, int, int, int]  # left, top, right, bottom
 _REMEMBERED_FRAME_SIZES = 16
 
 
@@ -43,25 +44,27 @@ def level_table(tensor: TensorSpec, mean: tuple[float, ...], std: tuple[float, .
 class Preprocessor:
     """Keeps scratch space, so each thread needs its own."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, window: Edges | None = None) -> None:
+        """Given a `window` that holds the picture, the tensor is only that part of the input."""
         picture = spec.picture
+        window = window or (0, 0, picture.width, picture.height)
         self.least_size = (picture.width, picture.height)
         self._channels = picture.channels
         self._planar = picture.data_format.value == "channels_first" and picture.channels > 1
-        size = (picture.height, picture.width)
+        size = (window[3] - window[1], window[2] - window[0])
         self._shape = (
             (-1, picture.channels, *size) if self._planar else (-1, *size, picture.channels)
         )
         self._batched = spec.batch > 1
         self._geometry = functools.lru_cache(_REMEMBERED_FRAME_SIZES)(
-            functools.partial(_geometry, spec.fit.value, self.least_size)
+            functools.partial(_geometry_within, window, spec.fit.value, self.least_size)
         )
         self._scratch = np.empty((2, picture.height * picture.width * 3), np.uint8)
         self._color = spec.color.value
         self._recolor = _recolor(spec)
         table = _table(spec)
         self._pad_row = np.ascontiguousarray(
-            np.broadcast_to(table[spec.pad.value], (picture.width, picture.channels))
+            np.broadcast_to(table[spec.pad.value], (size[1], picture.channels))
         )
         self._plain = table.dtype == np.uint8 and bool((table == np.arange(256)[:, None]).all())
         self._convert = _converter(table)
@@ -107,6 +110,30 @@ class Preprocessor:
         cv2.split(pixels, planes)
         for channel, plane in enumerate(planes[::-1] if self._color == "rgb" else planes):
             self._convert_plane[channel](plane, tensor[channel][target])
+
+
+def covered(spec: ModelSpec, width: int, height: int) -> Edges:
+    """The part of the input that a picture of this size fills. The rest is padding."""
+    across, down = spec.picture.width, spec.picture.height
+    rows, columns = _geometry(spec.fit.value, (across, down), width, height).target
+    (left, right, _), (top, bottom, _) = columns.indices(across), rows.indices(down)
+    return left, top, right, bottom
+
+
+def _geometry_within(
+    window: Edges, fit: str, input_size: tuple[int, int], width: int, height: int
+) -> _Geometry:
+    geometry = _geometry(fit, input_size, width, height)
+
+    def moved(part: tuple[slice, slice]) -> tuple[slice, slice]:
+        rows, columns = (
+            slice(*(max(edge - start, 0) for edge in span.indices(length)[:2]))
+            for span, start, length in zip(part, window[1::-1], input_size[::-1], strict=True)
+        )
+        return rows, columns
+
+    margins = tuple(map(moved, geometry.margins))
+    return geometry._replace(target=moved(geometry.target), margins=margins)
 
 
 def _geometry(fit: str, input_size: tuple[int, int], width: int, height: int) -> _Geometry:

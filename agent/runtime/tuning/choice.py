@@ -9,7 +9,7 @@ import subprocess
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -30,7 +30,7 @@ MAX_CHOICE_BYTES = 64 * 1024
 MAX_TRIAL_SECONDS = 30
 RETRY_SECONDS = 24 * 3600
 
-Variant = Literal["shipped", "int8", "mixed", "float32"]
+Variant = Literal["shipped", "int8", "mixed", "float32", "fitted"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ class Choice(msgspec.Struct):
     checksum: str = ""  # of the cache key, the other fields and the variant's file
 
 
+Stored = TypeVar("Stored", bound=Choice)
+
+
 def usable_cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(count or 1, MAX_THREADS)
@@ -81,19 +84,16 @@ def tune(
     model: Path, sha256: str, runtime: str, cache_dir: Path, *, measure: bool = True
 ) -> Tuning:
     """The cached choice or, if `measure`, a new one. Any trouble gives the model as shipped."""
-    entry = cache_dir / "tuning"
     try:
         runtime = resolve_runtime(runtime)
-        entry /= f"{_key(sha256, runtime)}.json"
-        choice = _recall(entry)
+        entry = entry_path(sha256, runtime, cache_dir)
+        choice = recall(entry, Choice)
         if choice is None and measure:
             entry.parent.mkdir(parents=True, exist_ok=True)
             if not os.access(entry.parent, os.W_OK):
                 raise PermissionError(f"{entry.parent} is not writable")
             choice = _run_trial(model, runtime, entry)
-            choice.checksum = _checksum(entry, choice)
-            write_atomically(entry, msgspec.json.encode(choice))
-            _trim(entry)
+            remember(entry, choice)
     except (OSError, ImportError, EdgesightError) as error:
         log.warning("cannot tune %s: %s", model.name, one_line(error))
         choice = unmeasured(f"not tuned: {one_line(error)}")
@@ -110,9 +110,10 @@ def tune(
     )
 
 
-def _key(sha256: str, runtime: str) -> str:
-    parts = (FORMAT, sha256, runtime, runtime_version(runtime), _processor(), usable_cores())
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+def entry_path(subject: str, runtime: str, cache_dir: Path) -> Path:
+    """Where the choice for a model, by its hash, is kept on this device."""
+    parts = (FORMAT, subject, runtime, runtime_version(runtime), _processor(), usable_cores())
+    return cache_dir / "tuning" / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.json"
 
 
 def _processor() -> list[str]:
@@ -131,11 +132,18 @@ def _checksum(entry: Path, choice: Choice) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
-def _recall(entry: Path) -> Choice | None:
+def remember(entry: Path, choice: Choice) -> None:
+    """After the variant's file is written."""
+    choice.checksum = _checksum(entry, choice)
+    write_atomically(entry, msgspec.json.encode(choice))
+    _trim(entry)
+
+
+def recall(entry: Path, kind: type[Stored]) -> Stored | None:
     if not entry.exists():
         return None
     try:
-        choice = msgspec.json.decode(read_bounded(entry, MAX_CHOICE_BYTES), type=Choice)
+        choice = msgspec.json.decode(read_bounded(entry, MAX_CHOICE_BYTES), type=kind)
         sound = choice.checksum == _checksum(entry, choice)
     except (OSError, EdgesightError, msgspec.DecodeError, UnicodeError):
         sound = False
