@@ -52,9 +52,8 @@ class Preprocessor:
         self._channels = picture.channels
         self._planar = picture.data_format.value == "channels_first" and picture.channels > 1
         size = (window[3] - window[1], window[2] - window[0])
-        self._shape = (
-            (-1, picture.channels, *size) if self._planar else (-1, *size, picture.channels)
-        )
+        depth = picture.channels + picture.alpha
+        self._shape = (-1, depth, *size) if self._planar else (-1, *size, depth)
         self._batched = spec.batch > 1
         self._geometry = functools.lru_cache(_REMEMBERED_FRAME_SIZES)(
             functools.partial(_geometry_within, window, spec.fit.value, self.least_size)
@@ -66,6 +65,11 @@ class Preprocessor:
         self._pad_row = np.ascontiguousarray(
             np.broadcast_to(table[spec.pad.value], (size[1], picture.channels))
         )
+        self._opaque = table[255].max()
+        #: OpenCV cannot write to three channels out of four, so they are put together here.
+        self._colors = None
+        if picture.alpha:
+            self._colors = np.empty((3, *size) if self._planar else (*size, 3), table.dtype)
         self._plain = table.dtype == np.uint8 and bool((table == np.arange(256)[:, None]).all())
         self._convert = _converter(table)
         columns = np.broadcast_to(table, (256, picture.channels))
@@ -76,7 +80,8 @@ class Preprocessor:
         tensor = out.reshape(self._shape)
         if self._batched:
             tensor[1:] = 0
-        tensor = tensor[0]
+        whole = tensor[0]
+        tensor = whole if self._colors is None else self._colors
         pixels = frame[source]
         if (pixels.shape[1], pixels.shape[0]) != size:
             pixels = cv2.resize(pixels, size, dst=self._spare(0, size, 3))
@@ -93,6 +98,9 @@ class Preprocessor:
             self._convert(recolored, tensor[target])
         for rows, columns in margins:
             tensor[rows, columns] = self._pad_row[columns]
+        if self._colors is not None:
+            whole = whole.transpose(1, 2, 0) if self._planar else whole
+            whole[..., :3], whole[..., 3] = tensor, self._opaque
         return placement
 
     def _spare(self, which: int, size: tuple[int, int], channels: int) -> Array:
@@ -149,7 +157,7 @@ def _geometry(fit: str, input_size: tuple[int, int], width: int, height: int) ->
         return _Geometry((slice(y, y + h), slice(x, x + w)), whole, input_size, (), placement)
     scale = min(across / width, down / height)
     w, h = max(1, round(width * scale)), max(1, round(height * scale))
-    x, y = (across - w) // 2, (down - h) // 2
+    x, y = (0, 0) if fit == "letterbox_top_left" else ((across - w) // 2, (down - h) // 2)
     if h < down:
         margins = ((slice(0, y), slice(None)), (slice(y + h, None), slice(None)))
     else:
