@@ -67,7 +67,7 @@ class Preprocessor:
         )
         self._opaque = table[255].max()
         #: OpenCV cannot write to three channels out of four, so they are put together here.
-        self._colors = None
+        self._colors: Array | None = None
         if picture.alpha:
             self._colors = np.empty((3, *size) if self._planar else (*size, 3), table.dtype)
         self._plain = table.dtype == np.uint8 and bool((table == np.arange(256)[:, None]).all())
@@ -77,7 +77,7 @@ class Preprocessor:
 
     def write(self, frame: Array, out: Array) -> Placement:
         source, target, size, margins, placement = self._geometry(frame.shape[1], frame.shape[0])
-        tensor = out.reshape(self._shape)
+        tensor: Array = out.reshape(self._shape)
         if self._batched:
             tensor[1:] = 0
         whole = tensor[0]
