@@ -7,6 +7,7 @@ import time
 
 import psutil
 
+from benchmarks.footprint import resident_once
 from benchmarks.motion import CAMERA_H264, DOZE, SETTLE_SECONDS, still_video
 from benchmarks.rig import Figure, rig
 from tests.harness.cameras import RtspServer
@@ -73,9 +74,10 @@ def eight_cameras(rig):
             time.sleep(1)
             memory = max(memory, sum(each.memory_full_info().pss for each in processes) / 1e6)
         cores, rate = ((end - start) / SECONDS for start, end in zip(before, used(), strict=True))
+        unshared = f"{resident_once(processes):.0f} MB if no other program shares a library"
     title = "Eight 720p RTSP cameras, seven dozing"
     yield Figure(f"{title}: CPU", cores, " cores", 1, False, f"{rate:.1f} inferences a second")
-    yield Figure(f"{title}: memory (PSS)", memory, " MB", 250, False)
+    yield Figure(f"{title}: memory (PSS)", memory, " MB", 250, False, unshared)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,16 @@ def one_inference_ms(rig):
     return json.loads(timed.stdout)["stages"]["invoke"]["p50_ms"]
 
 
+def resident_once(processes):
+    """Megabytes, with each file's pages counted once. PSS falls when others map the same files."""
+    private, files = 0, {}
+    for process in processes:
+        for each in process.memory_maps():
+            private += each.anonymous
+            files[each.path] = max(files.get(each.path, 0), each.rss - each.anonymous)
+    return (private + sum(files.values())) / 1e6
+
+
 def steady_state(rig):
     inference = one_inference_ms(rig)
     daemon = rig.daemon(rig.ssd, loop=True)
@@ -30,6 +40,7 @@ def steady_state(rig):
             time.sleep(RESULTS / 5 / 6)
             processes = [supervisor, *supervisor.children(recursive=True)]
             samples.append([process.memory_full_info().pss / 1e6 for process in processes])
+        unshared = resident_once(processes)
     daemon.stop()
     delays = [
         (arrived - datetime.fromisoformat(json.loads(payload)["time"]).timestamp()) * 1000
@@ -40,6 +51,7 @@ def steady_state(rig):
     yield Figure("Capture to subscriber, p95", p95, " ms", inference + 10, False, detail)
     most = max(samples, key=sum)
     detail = f"supervisor {most[0]:.0f} MB, worker {sum(most[1:]):.0f} MB"
+    detail += f"; {unshared:.0f} MB if no other program shares a library"
     yield Figure("Memory of all processes (PSS)", sum(most), " MB", 135, False, detail)
 
 

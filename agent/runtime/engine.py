@@ -169,6 +169,8 @@ def _share_out(
         return 1, inference.threads
     if tuning is None:
         return (usable_cores(), 1) if demand == float("inf") else (1, usable_cores())
-    if demand > BUSY_SHARE * tuning.rates.get(f"1x{tuning.threads}", 0.0):
+    # Threads are not timed on a busy device, but one thread's time is known all the same.
+    one_thread = 1000 / (tuning.timings.get(tuning.variant) or float("inf"))
+    if demand > BUSY_SHARE * tuning.rates.get(f"1x{tuning.threads}", one_thread):
         return tuning.interpreters, tuning.parallel_threads
     return 1, tuning.threads
