@@ -100,7 +100,7 @@ fuzz: $(VENV)/has-test $(VENV)/has-fuzz
 limits: $(VENV)/has-test
 	$(BIN)/pytest -m limits tests/limits $(ARGS)
 
-bench: $(VENV)/has-test $(VENV)/has-bench .venv-tflite/ready .venv-mediapipe/ready
+bench: $(VENV)/has-test $(VENV)/has-bench .venv-tflite/ready .venv-mediapipe/ready mediamtx
 	$(BIN)/python -m benchmarks.throughput --chart docs/throughput.png
 	status=0; for name in footprint counting yolo motion swap outbox teach agreement metered fleet fleet_file; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; \
