@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from agent.cli.columns import columns
 from agent.cli.options import broker_options, mqtt_settings
 from agent.cli.rollout_view import tally
 from agent.config.typed import to_typed
@@ -16,6 +17,7 @@ from agent.config.web import HomeAssistantSettings
 from agent.fleet import cleanup
 from agent.fleet.broker import Broker, open_broker
 from agent.fleet.devices import Device, check_names, in_group
+from agent.fleet.drift import Drift, drifts, histories
 from agent.fleet.listing import list_devices, presence, row
 from agent.support.errors import InputError
 from agent.support.terminal import printable
@@ -70,6 +72,7 @@ def _on_broker(url: str | None, config: Path | None, work: Callable[[Broker], Aw
     help="Only this overlay version (7), or this release of edgesight (0.1.0).",
 )
 @click.option("--model", metavar="SHA256", help="Only models whose hash starts like this.")
+@click.option("--drift", is_flag=True, help="Only cameras that differ from their first days.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 @broker_options
 @click.pass_context
@@ -81,7 +84,11 @@ def command(context: click.Context, /, **options: Any) -> None:
         return
     names = check_names(options["devices"])
     devices = _on_broker(options["broker"], options["config"], lambda b: list_devices(b, names))
-    rows = [row(device) for device in devices if _passes(device, options)]
+    passing = [device for device in devices if _passes(device, options)]
+    if options["drift"]:
+        _show_drift(passing, options["as_json"])
+        return
+    rows = [row(device) for device in passing]
     if options["as_json"]:
         click.echo(json.dumps(rows))
     elif rows:
@@ -90,6 +97,22 @@ def command(context: click.Context, /, **options: Any) -> None:
     else:
         hint = "; if the broker gives wildcards no retained messages, name them with --device"
         click.echo("no device matches" if devices else f"no devices{hint}", err=True)
+
+
+def _show_drift(devices: list[Device], as_json: bool) -> None:
+    moved = [(device, found) for device in devices if (found := drifts(device))]
+    if as_json:
+        rows = [row(device) | {"drift": [e._asdict() for e in found]} for device, found in moved]
+        click.echo(json.dumps(rows))
+        return
+    if moved:
+        headings = ("DEVICE", *map(str.upper, Drift._fields))
+        lines = [headings, *((device.name, *each) for device, found in moved for each in found)]
+        click.echo("\n".join(columns(lines, indent="")))
+    compared = sum(bool(histories(device)) for device in devices)
+    early = f"; {len(devices) - compared:,} have no first days to compare with yet"
+    summary = f"{len(moved):,} of {compared:,} devices have drifted"
+    click.echo(summary + early * (compared < len(devices)), err=True)
 
 
 def _passes(device: Device, filters: dict[str, Any]) -> bool:

@@ -111,6 +111,8 @@ class CameraSettings(Section, frozen=True):
     ca: Text | None = None
     #: "auto" uses the board's video decoder, if it has one.
     decoder: Literal["auto", "software"] = "auto"
+    #: How many first days later ones are compared with; 0 keeps no such history.
+    drift: Annotated[float, Meta(ge=0, le=365)] = 3.0
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):

@@ -25,6 +25,7 @@ CAMERA_KEYS = (
     "max_fps",
     "publish",
     "motion",
+    "drift",
     "crop",
     "zones",
     "lines",

@@ -52,7 +52,14 @@ async def _remote(device: RunningDevice, link: Link) -> None:
     await run_remote(device, link)
 
 
+async def _drift(device: RunningDevice, link: Link) -> None:
+    from agent.daemon.drift import run_drift
+
+    await run_drift(device)
+
+
 PARTS = (
+    Part("drift", lambda settings: any(each.drift for each in settings.cameras.values()), _drift),
     Part("board", lambda settings: True, _board),
     Part("homeassistant", lambda settings: settings.homeassistant, _discovery),
     Part("web", lambda settings: settings.web, _web),

@@ -173,7 +173,7 @@ class WorkerHost:
             self._progress.observed(message)
             if message.result:
                 self._requests.published(message.camera, message.result)
-            elif not (message.events or message.summary):
+            elif not (message.events or message.summary or message.sample):
                 return
         elif isinstance(message, Labels):
             self._configured = True

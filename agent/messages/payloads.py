@@ -7,6 +7,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from agent.messages.drift import SceneHistory
+
 ONLINE = b"online"
 OFFLINE = b"offline"
 
@@ -155,6 +157,7 @@ class CameraState(Struct, kw_only=True):
     #: With a schedule: `inside`, `outside`, or `clock_unset`, in which the camera runs.
     schedule: str | UnsetType = UNSET
     video: VideoState | UnsetType = UNSET
+    drift: SceneHistory | UnsetType = UNSET
 
 
 class ModelState(Struct, kw_only=True):

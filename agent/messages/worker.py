@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agent.config.settings import Settings
+from agent.messages.drift import SceneSample
 from agent.messages.payloads import CameraState, Event, ModelState, Result, Summary
 from agent.messages.updates import Comparison
 
@@ -110,6 +111,7 @@ class Observed(Struct, tag=True, kw_only=True):
     unhurried: bool = False
     #: Sent for each inferred frame of a file, even if there is nothing else to say.
     position: Position | None = None
+    sample: SceneSample | None = None
 
 
 class ProbationReport(Struct, kw_only=True):

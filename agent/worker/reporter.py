@@ -17,6 +17,7 @@ from agent.model.findings import Findings
 from agent.model.tasks import Task
 from agent.video.frames import Frame
 from agent.worker.jobs import Job, Route
+from agent.worker.sampling import SceneSampler
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class CameraReporter:
         self._summarised: tuple[bool, SceneView] | None = None
         self._published = _presence(self._scene.view())
         self._run: SourceRun | None = None
+        self._sampler = SceneSampler()
         #: The latest inference.
         self.latest: tuple[Frame, Findings] | None = None
 
@@ -97,11 +99,18 @@ class CameraReporter:
         )
         if observed.result or observed.events or observed.summary or observed.position:
             self._setup.send(observed)
+        self._sample(frame, found)
         return result
 
     def skipped(self, frame: Frame) -> None:
         """The motion gate found nothing new in this frame."""
         self._scene.still(frame.clock)
+        if self.latest:
+            self._sample(frame, self.latest[1])
+
+    def _sample(self, frame: Frame, found: Findings) -> None:
+        if sample := self._sampler.sample(self._route, frame, found):
+            self._setup.send(Observed(camera=self._camera, sample=sample))
 
     def set_available(self, available: bool, reason: str = "") -> None:
         """Without frames nothing is known to be present, so open tracks end."""
