@@ -63,6 +63,7 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
         *(file.path for model in settings.models.values() for file in model.files.values()),
         *(model.labels for model in settings.models.values() if isinstance(model.labels, str)),
         *(camera.source for camera in settings.cameras.values()),
+        *(camera.ca for camera in settings.cameras.values() if camera.ca),
     ]
     bound = tuple(_opened_by_drop_ins("BindPaths", "BindReadOnlyPaths"))
     for path in filter(None, named):

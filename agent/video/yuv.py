@@ -11,6 +11,7 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from agent.video.pixels import Arranged, Box, Image, Picture, Pixels, Size, cut, sample, size_of
+from agent.video.sources.base import MAX_FRAME_PIXELS
 
 _PLANAR = frozenset(f"yuv{j}{layout}p" for j in ("", "j") for layout in (420, 422, 440, 444, 411))
 #: The shares of red and blue in luma, by the matrix's number in H.273.
@@ -57,6 +58,8 @@ def as_shown(frame: av.VideoFrame, pixel_aspect: float) -> Pixels:
         width = round(width * pixel_aspect)
     elif 1 / MOST_PIXEL_ASPECT <= pixel_aspect < 1:
         height = round(height / pixel_aspect)
+    if width * height > MAX_FRAME_PIXELS:
+        width, height = frame.width, frame.height
     layout = frame.format
     pixels: Pixels
     if layout.is_rgb or layout.has_palette or layout.name.startswith(("gray", "mono", "ya")):

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 import av
 
@@ -31,6 +32,8 @@ SURPLUS_SECONDS = 20.0
 MOST_AHEAD_SECONDS = 60.0
 #: How much of a recording is fetched before it is due.
 READ_AHEAD_SECONDS = 2.0
+#: Some cameras state a length this great for a stream that never ends.
+ENDLESS_BYTES = 999_999_999
 
 _SEGMENTED_FORMATS = {"hls", "dash", "mp4"}
 
@@ -57,11 +60,13 @@ class NetworkStream(CompressedVideo):
         except BaseException:
             container.close()
             raise
-        formats, on_web = set(container.format.name.split(",")), address.scheme.startswith("http")
-        # Live FLV states a duration of 0, and a live playlist none.
-        has_end = bool(container.duration) if formats & {"hls", "dash"} else bool(container.size)
-        self._recorded = on_web and has_end
-        self._segmented = on_web and bool(formats & _SEGMENTED_FORMATS)
+        formats = set(container.format.name.split(","))
+        self._on_web = address.scheme.startswith("http")
+        has_end = 0 < (container.size or 0) < ENDLESS_BYTES
+        if formats & {"hls", "dash"}:
+            has_end = bool(container.duration)
+        self._recorded = self._on_web and has_end
+        self._segmented = self._on_web and bool(formats & _SEGMENTED_FORMATS)
         self._waiting: deque[VideoPacket] = deque()
         self._waiting_bytes = 0
         self._changed = threading.Condition()
@@ -80,7 +85,7 @@ class NetworkStream(CompressedVideo):
         try:
             for packet in self._read(stream):
                 if packet.seconds - (packet.arrived - origin) > MOST_AHEAD_SECONDS:
-                    self._recorded = self._recorded or self.name.startswith("http")
+                    self._recorded = self._on_web
                 with self._changed:
                     self._changed.wait_for(lambda: self._end or not self._is_full())
                     if self._end:
@@ -95,7 +100,8 @@ class NetworkStream(CompressedVideo):
             with self._changed:
                 self._end = end
                 self._changed.notify()
-            container.close()
+            with suppress(av.FFmpegError):
+                container.close()
 
     def _is_full(self) -> bool:
         if self._recorded and self._waiting_seconds() > READ_AHEAD_SECONDS:
