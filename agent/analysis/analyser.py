@@ -1,21 +1,25 @@
 """Finds what is in one camera's frames."""
 
+from typing import TYPE_CHECKING
+
 from agent.analysis.rules import PlaceRules, with_thresholds
 from agent.config.camera import CameraSettings
 from agent.model.findings import Findings
 from agent.model.loading import Model
 from agent.video.frames import Frame, Size
 
+if TYPE_CHECKING:
+    from agent.analysis.tiles import TileMotion
+
 
 class Analyser:
-    """Runs a model on the whole frame. Several threads may analyse at once.
+    """Runs a model on the whole frame, or on its tiles. Several threads may analyse at once.
 
     Each run leases an interpreter for itself, so an analysis may make any number of runs, of any
     models, and its caller need know only what is declared here.
     """
 
-    def __init__(self, model: Model, settings: CameraSettings | None = None) -> None:
-        settings = settings or CameraSettings(source="0")
+    def __init__(self, model: Model, settings: CameraSettings) -> None:
         self._model = with_thresholds(model, settings)
         self._places = PlaceRules(settings)
         #: What the findings mean, and the model that results name.
@@ -24,7 +28,15 @@ class Analyser:
         self.engine = model.engine
         #: A frame with more pixels than this gives no better findings.
         self.least_size: Size = model.preprocessors[0].least_size
+        self._tiles = None
+        if settings.tiles != (1, 1) and model.spec.task.behaviour.boxed:
+            from agent.analysis.tiles import TiledDetector, tiled_size
 
-    def analyse(self, frame: Frame) -> Findings:
-        """Findings in pixels of `frame.size`."""
+            self._tiles = TiledDetector(self._model, settings.tiles)
+            self.least_size = tiled_size(self.least_size, settings.tiles)
+
+    def analyse(self, frame: Frame, motion: "TileMotion | None" = None) -> Findings:
+        """Findings in pixels of `frame.size`. Without `motion`, every tile is run."""
+        if self._tiles:
+            return self._places.apply(self._tiles.find(frame, motion), frame.size)
         return self._places.apply(self._model.find(frame.image, frame.size), frame.size)

@@ -14,7 +14,7 @@ from agent.config.loading import load_config
 from agent.config.model import BareName
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
-from agent.daemon.control import ask_picture, ask_state
+from agent.daemon.control import ask_crops, ask_picture, ask_state
 from agent.support.errors import Failure, InputError
 from agent.support.files import write_atomically
 from agent.teach.examples import class_folder
@@ -45,8 +45,19 @@ from agent.updates.effective import effective_settings
     metavar="SECONDS",
     help="Between two pictures.",
 )
+@click.option(
+    "--crop",
+    metavar="OBJECT",
+    help="Save each object with this label, cut out as `classify` would, and wait for enough.",
+)
 def command(
-    label: str, config: Path, camera: str | None, output: Path, count: int, interval: float
+    label: str,
+    config: Path,
+    camera: str | None,
+    output: Path,
+    count: int,
+    interval: float,
+    crop: str | None,
 ) -> None:
     """Save pictures of one class for `teach`.
 
@@ -64,7 +75,12 @@ def command(
             f"--camera: expected one of {', '.join(settings.cameras)}, found {camera or 'nothing'}"
         )
     saved = 0
-    with closing(_pictures(settings, camera, interval)) as pictures:
+    source = (
+        _pictures(settings, camera, interval)
+        if crop is None
+        else _crops(settings, camera, interval, crop)
+    )
+    with closing(source) as pictures:
         for jpeg in islice(pictures, count):
             path = folder / f"{camera}-{datetime.now():%Y%m%d-%H%M%S-%f}.jpg"
             write_atomically(path, jpeg)
@@ -83,5 +99,19 @@ def _pictures(settings: Settings, camera: str, interval: float) -> Generator[byt
     # The daemon holds the camera, so it takes the pictures.
     while jpeg := ask_picture(settings.state_path, camera):
         yield jpeg
+        time.sleep(interval)
+    raise Failure("the daemon stopped")
+
+
+def _crops(
+    settings: Settings, camera: str, interval: float, label: str
+) -> Generator[bytes, None, None]:
+    if ask_state(settings.state_path) is None:
+        from agent.worker.collecting import collect_crops
+
+        yield from collect_crops(settings, camera, interval, label)
+        return
+    while (crops := ask_crops(settings.state_path, camera, label)) is not None:
+        yield from crops
         time.sleep(interval)
     raise Failure("the daemon stopped")

@@ -28,14 +28,16 @@ _Answer = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 
 
 class _Request(msgspec.Struct):
-    name: Literal["state", "picture", "reset", "flush"]
+    name: Literal["state", "picture", "crops", "reset", "flush"]
     camera: str = ""
+    label: str = ""
 
 
 class _Response(msgspec.Struct):
     error: str | None = None
     state: State | None = None
     jpeg: bytes = b""
+    crops: list[bytes] = []
 
 
 @contextlib.contextmanager
@@ -147,6 +149,8 @@ async def _respond(
         request = msgspec.json.decode(line, type=_Request)
         if request.name == "picture":
             return _Response(jpeg=await device.picture(request.camera, "plain"))
+        if request.name == "crops":
+            return _Response(crops=await device.crops(request.camera, request.label))
         if request.name == "reset":
             await reset()
         if request.name == "flush":
@@ -190,6 +194,12 @@ def ask_picture(state_dir: Path, camera: str) -> bytes | None:
 def ask_flush(state_dir: Path) -> None:
     """Have a running daemon write what it holds back for a batch."""
     _ask(state_dir, _Request("flush"))
+
+
+def ask_crops(state_dir: Path, camera: str, label: str) -> list[bytes] | None:
+    """A JPEG of each such object now in view, or None when no daemon runs there."""
+    response = _ask(state_dir, _Request("crops", camera=camera, label=label))
+    return response.crops if response else None
 
 
 def ask_reset(state_dir: Path) -> bool:

@@ -64,6 +64,11 @@ class RunningDevice:
         answer = await self._worker.ask(lambda number: TakePicture(number, camera, view, max_width))
         return answer.jpeg or b""
 
+    async def crops(self, camera: str, label: str) -> list[bytes]:
+        """A JPEG of each such object in a fresh frame. Raises Failure."""
+        answer = await self._worker.ask(lambda n: TakePicture(n, camera, "plain", crops_of=label))
+        return answer.crops
+
     def state(self) -> State:
         heartbeat, problems = self.heartbeat, self.problems.lines()
         cameras = {

@@ -84,6 +84,8 @@ class TakePicture(Struct, tag=True):
     camera: str
     view: View
     max_width: int | None = None
+    #: Asks instead for a picture of each object with this label.
+    crops_of: str | None = None
 
 
 class Stop(Struct, tag=True):
@@ -95,6 +97,7 @@ class Answer(Struct, tag=True):
     error: str | None = None
     result: Result | None = None
     jpeg: bytes | None = None
+    crops: list[bytes] = []
 
 
 class Observed(Struct, tag=True, kw_only=True):

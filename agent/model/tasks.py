@@ -17,6 +17,11 @@ class Behaviour:
     threshold: float = 0.0
     top_k: int | None = None
 
+    @property
+    def boxed(self) -> bool:
+        """Each finding is one object, in a box."""
+        return self.tracked and not self.by_pixel
+
 
 class Task(StrEnum):
     """Its text is what messages carry. Ask its `behaviour`, and never compare its name."""

@@ -77,6 +77,8 @@ class Frame:
 
     def masked(self, polygons: Sequence[Polygon]) -> "Frame":
         """With polygons, in fractions of this frame, black in every picture that it gives."""
+        if not polygons:
+            return self
         return replace(self, pixels=Masked(self._pixels, self.size, polygons))
 
     @property

@@ -10,6 +10,7 @@ from agent.config.camera import CameraSettings
 from agent.events.pictures import encode_view
 from agent.messages.payloads import CameraPhase, CameraState
 from agent.messages.worker import Answer, SourceRun, TakePicture, Trigger
+from agent.support.errors import EdgesightError, one_line
 from agent.support.internal_errors import InternalErrors
 from agent.video.capture import CaptureStatus
 from agent.video.frames import Frame, Size, arrange
@@ -109,6 +110,8 @@ class Camera:
             self._skipped += 1
             return not unpublished
         job = Job(frame, route, original, run, triggers, unpublished, every_frame)
+        if gated:
+            job.tile_motion = selector.tile_motion(route)
         taken = self._dispatcher.offer(self.queue, job, extra=not (selector.is_due or triggers))
         return taken and not unpublished
 
@@ -128,7 +131,7 @@ class Camera:
         if route is None or self._is_off:
             return math.inf
         if route.settings.trigger == "command":
-            return None if route.named.probation else math.inf
+            return None if route.probations else math.inf
         if not (route.settings.doze and self._selector.is_at_rest(route)):
             return None
         if every_frame:
@@ -151,7 +154,10 @@ class Camera:
         for request in requests:
             if isinstance(request, TakePicture):
                 try:
-                    answer = Answer(request.request, jpeg=self._picture(original, request))
+                    if request.crops_of is None:
+                        answer = Answer(request.request, jpeg=self._picture(original, request))
+                    else:
+                        answer = self._crops(original, request.request, request.crops_of)
                 except Exception as error:
                     answer = Answer(request.request, self.errors.note(error))
                 self._send(answer)
@@ -165,6 +171,18 @@ class Camera:
         drawn = request.view == "annotated" and current and latest and latest[0].size == frame.size
         found = latest[1] if latest and drawn else None
         return encode_view(frame, found, self.settings, request.max_width)
+
+    def _crops(self, original: Frame, request: int, label: str) -> Answer:
+        from agent.analysis.crops import check_croppable, encode_crops
+
+        if not (route := self.route):
+            return Answer(request, f"camera {self.name} has no model running")
+        try:
+            check_croppable(route.analyser, route.named.name, label)
+            frame = arrange(original, route.settings)
+            return Answer(request, crops=encode_crops(route.analyser, frame, label))
+        except EdgesightError as error:
+            return Answer(request, one_line(error))
 
     def _refuse_hopeless(self, source: CaptureStatus, now: float) -> None:
         for request, obstacle in self._requests.take_refused(

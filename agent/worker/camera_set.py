@@ -82,6 +82,7 @@ class CameraSet:
                 users = [name, *sharers]
                 wanted = _source_settings([settings.cameras[user] for user in users])
                 sources[name] = self._source(name, wanted, start_frames.get(name, 0))
+                sources[name].private_areas = settings.private_areas(name)
                 sources[name].cameras = [cameras[user] for user in users]
         for name, source in self._sources.items():
             if sources.get(name) is not source:
@@ -133,8 +134,9 @@ class CameraSet:
                     heartbeat.problems[f"processing {camera.name}"] = problem
                 if problem := camera.output.picture_problem:
                     heartbeat.problems[f"pictures {camera.name}"] = problem
-                if (route := camera.route) and route.named.probation:
-                    heartbeat.probations[route.named.name] = route.named.probation.report()
+                if route := camera.route:
+                    for model, probation in route.probations.items():
+                        heartbeat.probations[model] = probation.report()
 
     def stop(self) -> None:
         for source in self._sources.values():
@@ -156,6 +158,10 @@ def _route(camera: Camera, plan: Configure, models: dict[str, NamedModel]) -> Ro
     named = models.get(plan.settings.model_of(camera.name) or "")
     if named is None or named.model is None:
         return None
-    return Route(
-        camera.settings, Analyser(named.model, camera.settings), named, plan.config_version
-    )
+    classifiers = {
+        label.strip().casefold(): models[name]
+        for label, name in camera.settings.classify.items()
+        if models[name].model
+    }
+    analyser = Analyser(named.model, camera.settings)
+    return Route(camera.settings, analyser, named, plan.config_version, classifiers)

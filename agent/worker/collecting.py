@@ -1,4 +1,4 @@
-"""Pictures from a configured camera at intervals, without a model."""
+"""Pictures from a configured camera at intervals, without the daemon."""
 
 import contextlib
 import math
@@ -7,9 +7,13 @@ from collections.abc import Iterator
 
 import msgspec
 
+from agent.analysis.analyser import Analyser
+from agent.analysis.crops import check_croppable, encode_crops
 from agent.config.settings import Settings
 from agent.events.pictures import encode_view
-from agent.support.errors import Failure
+from agent.model.loading import load_model
+from agent.support.errors import Failure, InputError
+from agent.support.paths import cache_dir
 from agent.video.capture import Capture
 from agent.video.frames import Frame, arrange
 from agent.video.sources.opening import is_live
@@ -42,8 +46,25 @@ class _Sampler:
 
 
 def collect_pictures(settings: Settings, name: str, interval: float) -> Iterator[bytes]:
-    """JPEGs after rotate, flip and crop. A video is sampled by its own time, at full speed."""
-    camera = settings.cameras[name]
+    """JPEGs after privacy, rotate, flip and crop."""
+    for frame in _frames(settings, name, interval):
+        yield encode_view(frame, None, settings.cameras[name])
+
+
+def collect_crops(settings: Settings, name: str, interval: float, label: str) -> Iterator[bytes]:
+    """A JPEG of each object with this label that the camera's model finds."""
+    if not (model_name := settings.model_of(name)):
+        raise InputError("--crop: expected a model under `models` to find objects, found none")
+    model = load_model(settings.models[model_name], settings.inference, cache_dir())
+    analyser = Analyser(model, settings.cameras[name])
+    check_croppable(analyser, model_name, label)
+    for frame in _frames(settings, name, interval):
+        yield from encode_crops(analyser, frame, label)
+
+
+def _frames(settings: Settings, name: str, interval: float) -> Iterator[Frame]:
+    """A video is sampled by its own time, at full speed."""
+    camera, private = settings.cameras[name], settings.private_areas(name)
     source = settings.cameras[camera.shares or name]
     sampler = _Sampler(interval, SETTLE_SECONDS if is_live(source) else 0)
     capture = Capture(name, msgspec.structs.replace(source, realtime=False), sampler)
@@ -58,7 +79,7 @@ def collect_pictures(settings: Settings, name: str, interval: float) -> Iterator
                 continue
             if frame is None:
                 return
-            yield encode_view(arrange(frame, camera), None, camera)
+            yield arrange(frame.masked(private), camera)
     finally:
         capture.stop()
         while not capture.join(0.05) and capture.poll().state != "failed":

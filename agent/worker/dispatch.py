@@ -1,19 +1,18 @@
 """Has frames analysed: a thread for each interpreter, and cameras take turns."""
 
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from agent.analysis.analyser import Analyser
+from agent.model.findings import Findings
+from agent.model.loading import Model
 from agent.runtime.engine import Engine
-from agent.support.errors import EdgesightError, one_line
 from agent.video.frames import arrange
 from agent.worker.jobs import FinishedJob, Job, Route
 from agent.worker.output import CameraOutput
-
-log = logging.getLogger(__name__)
 
 #: Frames that a file may read ahead, so that no interpreter waits for the decoder.
 READ_AHEAD = 4
@@ -128,8 +127,8 @@ class Dispatcher:
         if queue.idle:
             with self._progress:
                 self._progress.notify_all()
-        if finished.found is not None and (probation := route.named.probation):
-            probation.inferred(job.frame, finished.found, milliseconds, idle=job.unpublished)
+        if finished.found is not None and route.probations:
+            _gather_evidence(job, route, finished.found, milliseconds)
         return True
 
     def _next_turn(self, engine: Engine, spare: bool) -> tuple[JobQueue, Route] | None:
@@ -146,17 +145,24 @@ class Dispatcher:
 
 def _analyse(job: Job, route: Route) -> tuple[FinishedJob, float]:
     if job.arranged_for is not route:
-        job.frame = arrange(job.original, route.settings)
+        job.frame, job.tile_motion = arrange(job.original, route.settings), None
     named, began = route.named, time.monotonic()
     try:
-        found = route.analyser.analyse(job.frame)
+        found = route.analyser.analyse(job.frame, job.tile_motion)
     except Exception as error:
-        if not isinstance(error, EdgesightError):
-            log.debug("unexpected error in an inference", exc_info=error)
-        named.fault = (time.monotonic(), one_line(error))
-        if named.probation:
-            named.probation.failed(one_line(error))
-        return FinishedJob(job, route, None, one_line(error)), 0.0
-    now = time.monotonic()
-    named.meter.add(now, (now - began) * 1000)
-    return FinishedJob(job, route, found), (now - began) * 1000
+        return FinishedJob(job, route, None, named.failed(error)), 0.0
+    return FinishedJob(job, route, found), named.ran(began)
+
+
+def _gather_evidence(job: Job, route: Route, found: Findings, milliseconds: float) -> None:
+    """A frame between triggers shows nothing that the old and new model should agree on."""
+
+    def rerun(old: Model) -> Findings:
+        return Analyser(old, route.settings).analyse(job.frame)
+
+    if probation := route.named.probation:
+        probation.inferred(found, milliseconds, None if job.unpublished else rerun)
+    if route.classifiers:
+        from agent.worker.second_stage import try_on_probation
+
+        try_on_probation(route, job.frame, () if job.unpublished else found.items)

@@ -1,6 +1,6 @@
 """A frame on its way through the worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent.analysis.analyser import Analyser
@@ -9,6 +9,7 @@ from agent.messages.worker import SourceRun
 from agent.model.findings import Findings
 from agent.video.frames import Frame, Size, least_source_size
 from agent.worker.named_model import NamedModel
+from agent.worker.probation import ProbationEvidence
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Route:
     #: Results carry its name, and it keeps the record of speed, faults and probation.
     named: NamedModel
     config_version: int
+    #: By label in lower case, the second models that are loaded.
+    classifiers: dict[str, NamedModel] = field(default_factory=dict)
+
+    @cached_property
+    def probations(self) -> dict[str, ProbationEvidence]:
+        models = (self.named, *self.classifiers.values())
+        return {named.name: named.probation for named in models if named.probation}
 
     @cached_property
     def least_size(self) -> Size:
@@ -39,6 +47,8 @@ class Job:
     unpublished: bool
     #: From a file that is read at full speed, where the rate counts and latency does not.
     full_speed: bool
+    #: When each tile last moved, if still ones may be left out.
+    tile_motion: tuple[float, ...] | None = None
 
 
 @dataclass(slots=True)

@@ -9,7 +9,6 @@ from pathlib import Path
 import cv2
 from msgspec import UNSET
 
-from agent.analysis.analyser import Analyser
 from agent.config.model import ModelSettings
 from agent.config.settings import Settings
 from agent.messages.payloads import ModelState
@@ -170,7 +169,7 @@ class ModelSet:
         if before and before.probation:
             old = before.probation.previous
         elif before and before.model:
-            old = Analyser(before.model)
+            old = before.model
         on_cpu = all(
             each and each.engine.layout.accelerator == "cpu" for each in (old, named.model)
         )

@@ -4,22 +4,26 @@ import statistics
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
-from agent.analysis.analyser import Analyser
 from agent.messages.updates import Comparison
 from agent.messages.worker import ProbationReport
 from agent.model.findings import Findings
+from agent.model.loading import Model
 from agent.support.errors import EdgesightError
-from agent.video.frames import Frame
 
 LEAST_GAP_SECONDS = 0.2
 #: The old model gets at most one part in this many of the time.
 TIME_SHARE = 5
 
+#: Gives what another model finds in the same pixels.
+Rerun = Callable[[Model], Findings]
+
 
 class ProbationEvidence:
-    def __init__(self, previous: Analyser | None) -> None:
+    def __init__(self, previous: Model | None) -> None:
         self.previous = previous
+        self.inferred_at = 0.0
         self._lock = threading.Lock()
         self._inferences = 0
         self._error: str | None = None
@@ -32,20 +36,18 @@ class ProbationEvidence:
     def failed(self, error: str) -> None:
         self._error = error
 
-    def inferred(self, frame: Frame, found: Findings, ms: float, idle: bool = False) -> None:
-        """Call it once the frame's result is on its way, since it may run the old model.
-
-        An `idle` frame, between triggers, shows nothing that the models are meant to tell apart.
-        """
+    def inferred(self, found: Findings, ms: float, rerun: Rerun | None) -> None:
+        """Call it once the result is on its way. Without `rerun`, nothing is compared."""
         with self._lock:
-            if self.previous and not idle and time.monotonic() >= self._next_sample:
-                self._compare(self.previous, frame, found, ms)
+            if self.previous and rerun and time.monotonic() >= self._next_sample:
+                self._compare(self.previous, rerun, found, ms)
             self._inferences += 1
+            self.inferred_at = time.monotonic()
 
-    def _compare(self, old: Analyser, frame: Frame, found: Findings, new_ms: float) -> None:
+    def _compare(self, old: Model, rerun: Rerun, found: Findings, new_ms: float) -> None:
         began = time.monotonic()
         try:
-            old_found = old.analyse(frame)
+            old_found = rerun(old)
         except EdgesightError:
             # The old model's faults are no mark against the new one.
             self.previous = None

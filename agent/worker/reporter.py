@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
@@ -17,6 +17,9 @@ from agent.model.findings import Findings
 from agent.model.tasks import Task
 from agent.video.frames import Frame
 from agent.worker.jobs import Job, Route
+
+if TYPE_CHECKING:
+    from agent.worker.second_stage import SecondStage
 from agent.worker.sampling import SceneSampler
 
 
@@ -42,8 +45,10 @@ class CameraReporter:
         self._route = route
         self._scene = self._new_scene()
         self.pictures = PictureTaker(camera, route.settings, setup.state_dir)
-        self._summarised: tuple[bool, SceneView] | None = None
-        self._published = _presence(self._scene.view())
+        self._summarised: tuple[bool, SceneView, object] | None = None
+        self._second: SecondStage | None = None
+        self._sub_labels: dict[str, dict[str, int]] = {}
+        self._published = self._presence(self._scene.view())
         self._run: SourceRun | None = None
         self._sampler = SceneSampler()
         #: The latest inference.
@@ -77,17 +82,19 @@ class CameraReporter:
             self._send_events(self._scene.close("reconfigured"))
         threshold = self._route.analyser.spec.threshold.value
         changes = self._scene.observe(found.items, frame.size, frame.clock, threshold, found.weak)
-        found = self._scene.with_tracks(found)
+        found = self._classified(frame, self._scene.with_tracks(found))
         self._run, self.latest = run, (frame, found)
         header = self._header(frame)
         result = Result(**header, results=found.to_wire())
-        events = [Event(**header, **change) for change in changes]
+        events = self._events(header, changes)
         view, publish = self._scene.view(), self._route.settings.publish
-        wanted = publish == "all" or (publish == "changes" and _presence(view) != self._published)
+        wanted = publish == "all" or (
+            publish == "changes" and self._presence(view) != self._published
+        )
         if not wanted:
             result.seq = None
         elif publish == "changes":
-            self._published = _presence(view)
+            self._published = self._presence(view)
         observed = Observed(
             camera=self._camera,
             result=result if wanted else None,
@@ -126,17 +133,39 @@ class CameraReporter:
         labels = tuple(label for label in labels if label not in values)
         return Scene(self._route.settings, task, labels, self._setup.track_ids)
 
+    def _classified(self, frame: Frame, found: Findings) -> Findings:
+        if not self._route.classifiers:
+            self._second, self._sub_labels = None, {}
+            return found
+        if self._second is None:
+            from agent.worker.second_stage import SecondStage
+
+            self._second = SecondStage()
+        return self._second.name_findings(self._route, frame, found, self._scene.followed())
+
+    def _events(self, header: dict[str, Any], changes: list[EventFields]) -> list[Event]:
+        events = [Event(**header, **change) for change in changes]
+        if self._second:
+            self._second.name_events(events, self._scene.tracks)
+            self._sub_labels = self._second.counts()
+        return events
+
+    def _presence(self, view: SceneView) -> object:
+        counts = {label: count for label, count in view.counts.items() if count}
+        return view.label, counts, view.heads, view.values, self._sub_labels
+
     def _send_events(self, changes: list[EventFields]) -> None:
         if changes and self.latest:
             now = replace(self.latest[0], time=time.time(), captured=time.monotonic())
             header = self._header(now)
-            events = [Event(**header, **change) for change in changes]
+            events = self._events(header, changes)
             self._setup.send(Observed(camera=self._camera, events=events))
 
     def _summary(self, available: bool, view: SceneView, when: str) -> Summary | None:
-        if (available, view) == self._summarised:
+        sub_labels = self._sub_labels if self._route.settings.classify else UNSET
+        if (available, view, sub_labels) == self._summarised:
             return None
-        self._summarised = available, view
+        self._summarised = available, view, sub_labels
         return Summary(
             available=available,
             time=when,
@@ -144,6 +173,7 @@ class CameraReporter:
             counts=view.counts,
             zones=view.zones,
             lines=view.lines,
+            sub_labels=sub_labels,
             line_labels=view.line_labels or UNSET,
             heads=view.heads or UNSET,
             values=view.values or UNSET,
@@ -170,8 +200,3 @@ def _scene_key(route: Route) -> tuple[Task, tuple[str, ...], object]:
     """What a scene is about; tracks mean nothing across a change of it."""
     spec, settings = route.analyser.spec, route.settings
     return spec.task, spec.reportable_labels, (settings.crop, settings.rotate, settings.flip)
-
-
-def _presence(view: SceneView) -> object:
-    counts = {label: count for label, count in view.counts.items() if count}
-    return view.label, counts, view.heads, view.values

@@ -2,11 +2,15 @@
 
 import math
 import time
+from typing import TYPE_CHECKING
 
 from agent.events.durations import lasted
 from agent.video.frames import Frame
 from agent.video.motion import RESTING_FPS, MotionGate
 from agent.worker.jobs import Route
+
+if TYPE_CHECKING:
+    from agent.analysis.tiles import TileGates, TileMotion
 
 #: The rate at which a camera that waits for commands still exercises a model on probation.
 PROBATION_FPS = 1.0
@@ -56,7 +60,8 @@ class FrameSelector:
         #: The last frame was skipped for want of motion, so fewer are looked at.
         self.resting = False
         self._pacer = Pacer()
-        self._gate = MotionGate()
+        self._gate: MotionGate | TileGates = MotionGate()
+        self._gated_tiles = (1, 1)
         self._gated_route: Route | None = None
 
     def advance(self, run: object, clock: float, route: Route | None, every_frame: bool) -> None:
@@ -66,7 +71,7 @@ class FrameSelector:
         if route is None:
             self.is_due = False
         elif route.settings.trigger == "command":
-            self.is_due = bool(route.named.probation) and self._pacer.comes_due(now, PROBATION_FPS)
+            self.is_due = bool(route.probations) and self._pacer.comes_due(now, PROBATION_FPS)
         else:
             rate = route.settings.max_fps
             if self.resting:
@@ -75,13 +80,23 @@ class FrameSelector:
 
     def is_still(self, frame: Frame, route: Route) -> bool:
         """Whether analysing the frame would tell nothing new."""
+        if (tiles := route.settings.tiles) != self._gated_tiles:
+            from agent.analysis.tiles import TileGates
+
+            self._gate = MotionGate() if tiles == (1, 1) else TileGates(tiles)
+            self._gated_tiles = tiles
         moved = self._gate.moved(frame, frame.clock)
         fresh, self._gated_route = route is not self._gated_route, route
-        return not (moved or fresh or route.named.probation)
+        return not (moved or fresh or route.probations)
+
+    def tile_motion(self, route: Route) -> "TileMotion | None":
+        """After `is_still`. A model on probation is run on every tile."""
+        gate = self._gate
+        return None if isinstance(gate, MotionGate) or route.named.probation else gate.motion
 
     def is_at_rest(self, route: Route) -> bool:
         """Unlike `resting`, not ended by the inference that the gate lets through now and then."""
-        known = route is self._gated_route and not route.named.probation
+        known = route is self._gated_route and not route.probations
         return known and self._gate.is_at_rest(self.clock.now)
 
     def sees_change(self, frame: Frame) -> bool:

@@ -13,27 +13,35 @@ MAX_NAMED = 3
 def unmatched_labels(settings: Settings, specs: Mapping[str, ModelSpec]) -> dict[str, str]:
     """What is wrong, by the setting's key. Only models that are in `specs` are judged."""
     asked: dict[str, tuple[Sequence[str], list[str]]] = {}
+    boxless = {}
     for name, camera in settings.cameras.items():
+        if (first := settings.model_of(name)) and (spec := specs.get(first)):
+            for key, used in (("tiles", camera.tiles != (1, 1)), ("classify", camera.classify)):
+                if used and not spec.task.behaviour.boxed:
+                    boxless[f"cameras.{name}.{key}"] = (
+                        f"expected a model that finds objects, found {first}, for {spec.task}"
+                    )
         for key, rules in (("snapshot", camera.snapshot), ("save", camera.save)):
             if not isinstance(rules, bool) and rules.labels and (model := settings.model_of(name)):
                 asked[f"cameras.{name}.{key}.labels"] = rules.labels, [model]
         if model := settings.model_of(name):
             asked[f"cameras.{name}.filters"] = list(camera.filters), [model]
+            asked[f"cameras.{name}.classify"] = list(camera.classify), [model]
             for key, places in (("zones", camera.zone_rules), ("lines", camera.line_rules)):
                 for place, each in places.items():
                     asked[f"cameras.{name}.{key}.{place}.labels"] = each.labels, [model]
     if not isinstance(settings.homeassistant, bool) and settings.homeassistant.labels:
-        used = filter(None, dict.fromkeys(map(settings.model_of, settings.cameras)))
-        asked[HOME_ASSISTANT] = settings.homeassistant.labels, list(used)
+        in_use = {model: 0 for name in settings.cameras for model in settings.models_of(name)}
+        asked[HOME_ASSISTANT] = settings.homeassistant.labels, list(in_use)
     return {
         key: problem
         for key, (wanted, models) in asked.items()
         if wanted and models and all(model in specs for model in models)
-        if (problem := _never_reported(wanted, {model: specs[model] for model in models}))
-    }
+        if (problem := never_reported(wanted, {model: specs[model] for model in models}))
+    } | boxless
 
 
-def _never_reported(wanted: Iterable[str], specs: Mapping[str, ModelSpec]) -> str | None:
+def never_reported(wanted: Iterable[str], specs: Mapping[str, ModelSpec]) -> str | None:
     reported = {label for spec in specs.values() for label in spec.reportable_labels}
     folded = {label.casefold() for label in reported}
     # With no list of classes, results are labelled with any index.

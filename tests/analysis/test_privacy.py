@@ -1,0 +1,98 @@
+"""The only bright thing in the picture is private, so nothing bright may come out anywhere."""
+
+import itertools
+import json
+
+import cv2
+import msgspec
+import numpy as np
+import pytest
+
+from agent.config.overlay import NotAllowed, parse_overlay
+from agent.config.settings import Settings
+from agent.messages.worker import TakePicture
+from agent.video.frames import Frame, arrange
+from agent.worker.collecting import collect_pictures
+from tests.harness.cameras import write_video
+from tests.harness.models import blob_frame
+from tests.harness.waiting import wait_until
+
+WINDOW = [[0.75, 0], [1, 0], [1, 0.5], [0.75, 0.5]]
+SIZE = (640, 480)
+LIT_WINDOW = np.maximum(blob_frame((480, 0, 640, 240), size=SIZE), 60)
+
+
+def settings_of(**cameras):
+    return msgspec.convert({"cameras": cameras}, Settings)
+
+
+def assert_hidden(jpeg):
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE)
+    assert picture.max() < 90 and picture.min() < 10
+
+
+@pytest.mark.parametrize("rotate", [0, 90, 180, 270])
+@pytest.mark.parametrize("flip", ["none", "horizontal", "vertical", "both"])
+def test_an_area_is_where_it_was_drawn_on_the_upright_picture(rotate, flip):
+    camera = {"source": "0", "rotate": rotate, "flip": flip, "privacy": {"window": WINDOW}}
+    settings = settings_of(front=camera)
+    frame = Frame(np.full((200, 200, 3), 255, np.uint8), (200, 200), 0, 0, 0, 0)
+    seen = arrange(frame.masked(settings.private_areas("front")), settings.cameras["front"]).full()
+    assert not seen[:100, 150:].any() and seen[103:].all() and seen[:, :147].all()
+
+
+@pytest.mark.parametrize("kind", ["png", "jpg", "mp4", "avi"])
+@pytest.mark.parametrize("holder", ["front", "zoom"])
+def test_no_camera_on_the_source_sees_it_whatever_its_crop(rig, kind, holder):
+    path = rig.folder / f"street.{kind}"
+    if kind in ("png", "jpg"):
+        rig.picture(path.name, LIT_WINDOW)
+    else:
+        write_video(path, [LIT_WINDOW] * 5)
+    cameras = {
+        "front": {"source": str(path), "tiles": [2, 2]},
+        "zoom": {"source": "camera:front", "crop": [0.6, 0, 1, 0.6]},
+    }
+    cameras[holder]["privacy"] = {"window": WINDOW}
+    rig.configure(**cameras)
+    views = list(itertools.product(cameras, ("annotated", "plain", "uncropped"), (None, 160)))
+    for request, view in enumerate(views):
+        rig.cameras.request(TakePicture(request, *view))
+    wait_until(lambda: len(rig.answers()) == len(views))
+    for answer in rig.answers():
+        assert_hidden(answer.jpeg)
+    for name in cameras:
+        rig.wait_results(1, name)
+        assert not any(result.results for result in rig.results(name))
+        assert_hidden(next(collect_pictures(settings_of(**cameras), name, 0)))
+
+
+def test_the_pictures_of_events_hide_it(rig):
+    scene = np.maximum(LIT_WINDOW, blob_frame((50, 300, 150, 400), size=SIZE))
+    front = {"source": rig.picture("street.jpg", scene), "snapshot": True, "save": True}
+    rig.configure(front=front | {"privacy": {"window": WINDOW}})
+    event = rig.event("appeared")
+    assert event.box[2] < 170
+    saved = rig.folder / "pictures" / event.saved
+    wait_until(saved.exists)
+    sent = next(each.snapshot for each in rig.observed() if each.snapshot)
+    for jpeg in sent, saved.read_bytes():
+        assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[:240, 480:].max() < 30
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [
+        None,
+        {"privacy": None},
+        {"privacy": {"window": None}},
+        {"privacy": {"window": WINDOW}},
+        {"rotate": 90},
+        {"flip": "both"},
+        {"source": "0"},
+        {"resolution": [640, 360]},
+    ],
+)
+def test_no_push_removes_or_moves_it(camera):
+    with pytest.raises(NotAllowed):
+        parse_overlay(json.dumps({"version": 1, "cameras": {"front": camera}}))
