@@ -6,6 +6,7 @@ python -m benchmarks.fleet_file [--devices N N]
 import argparse
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import time
@@ -135,12 +136,17 @@ def write_fleet(folder, count):
     return folder / "fleet.yaml"
 
 
+def _childrens_cpu():
+    return os.times().children_user + os.times().children_system
+
+
 def timed_diff(site, file):
-    """The seconds, and how many devices are as the file says."""
-    began = time.monotonic()
+    """The seconds on the clock and of CPU, and how many devices are as the file says."""
+    began, spent = time.monotonic(), _childrens_cpu()
     command = [*EDGESIGHT, "diff", file, "--broker", site.broker.url, "--json"]
     output = subprocess.run(command, stdout=subprocess.PIPE).stdout
-    return time.monotonic() - began, sum(d["same"] for d in json.loads(output)["devices"])
+    seconds = time.monotonic() - began, _childrens_cpu() - spent
+    return seconds, sum(d["same"] for d in json.loads(output)["devices"])
 
 
 def converge(count):
@@ -178,10 +184,12 @@ def converge(count):
 def measure(counts):
     costs = []
     for count in counts:
-        seconds, same, run = converge(count)
+        (seconds, cpu), same, run = converge(count)
         costs.append((seconds, run.seconds, run.cpu_seconds, run.peak_mb))
         detail = f"{run.seconds:.0f} s, {run.cpu_seconds:.1f} s of the tool's CPU"
-        yield Figure(f"`diff` of {count:,} devices", seconds, " s", 15, False)
+        yield Figure(
+            f"`diff` of {count:,} devices", seconds, " s", 15, False, f"{cpu:.1f} s of CPU"
+        )
         yield Figure(f"Of {count:,} devices, right after `apply`", same, "", count, True, detail)
         yield Figure(f"Memory of `apply` to {count:,}", run.peak_mb, " MB", 300, False)
     if counts[1:]:

@@ -26,6 +26,7 @@ SAFE_SUBSCRIPTIONS = 48
 #: A job that needs more than this is worth a trial of whether the broker grants as many.
 MANY_SUBSCRIPTIONS = 1000
 TRIAL_SECONDS = 5.0
+ASK_AGAIN_SECONDS = 1.0
 #: However many the broker grants, since each costs memory.
 LARGEST_WINDOW = 5000
 
@@ -131,14 +132,22 @@ class Broker:
         while True:
             await self.connected()
             interruptions, asked = self.interruptions, time.monotonic()
-            granted = self.listen(chunk_topic(self.prefix, "none", 0), lambda _: None)
-            while not granted.done() and interruptions == self.interruptions:
-                await asyncio.wait([granted], timeout=0.5)
+            grants = [self._ask()]
+            while not any(g.done() for g in grants) and interruptions == self.interruptions:
+                done, _ = await asyncio.wait(
+                    grants, timeout=ASK_AGAIN_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
                 if time.monotonic() > max(asked, self._last_heard) + PATIENCE_SECONDS:
                     raise Unreachable("the broker stopped answering")
+                if not done:
+                    # With a client's queue full, Mosquitto drops its answers too.
+                    grants.append(self._ask())
             if interruptions == self.interruptions:
                 self._round_trip = min(self._round_trip, time.monotonic() - asked)
                 return
+
+    def _ask(self) -> asyncio.Future[bool]:
+        return self.listen(chunk_topic(self.prefix, "none", 0), lambda _: None)
 
     async def settle(self, complete: Callable[[], bool] = lambda: False) -> None:
         """Wait for the retained messages asked for so far. MQTT never says that there is none."""

@@ -106,6 +106,7 @@ class Change:
     replace: bool = False
     #: Start from the overlay in force, even where a later push is unfinished.
     cancel: bool = False
+    before_guesses: Mapping[str, Content] = field(default_factory=dict)
 
     def plan(self, device: Device, signer: Signer) -> PlannedOverlay:
         active: Content | None = None
@@ -138,18 +139,34 @@ class Change:
         patch = self.patch
         if self.entry:
             patch = combine(patch, {"models": {_model_name(device, base): self.entry}})
-        for name, entry in (patch.get("models") or {}).items():
-            if entry and entry.get("sha256"):
-                notes += _dropped(device, name, content.get("models", {}).get(name), entry)
+        models = dict(patch.get("models") or {})
+        for name, entry in models.items():
+            old = content.get("models", {}).get(name)
+            sha256 = history.file_hash(entry)
+            if sha256 and sha256 != history.file_hash(old):
+                notes += _dropped(device, name, old, entry)
             elif entry:
-                notes += _make_way_for_preset(content, name, entry.get("preprocess") or {})
-        return combine(content, patch), tuple(notes)
+                if sha256:
+                    entry = models[name] = self._without_guesses(entry, old)
+                notes += make_way_for_preset(content, name, entry)
+        return combine(content, {**patch, "models": models} if models else patch), tuple(notes)
+
+    def _without_guesses(self, entry: Content, old: Content) -> Content:
+        """A guess must not overwrite what was set for the same model since."""
+        given = self.before_guesses.get(entry["sha256"], {})
+        kept = {key: given[key] if key in given and key in old else entry[key] for key in entry}
+        return {key: value for key, value in kept.items() if value is not None or key not in given}
 
 
-def _make_way_for_preset(content: Content, name: str, preprocess: Content) -> list[str]:
+def make_way_for_preset(content: Content, name: str, entry: Content) -> list[str]:
     """A push writes out the values that it guessed, and they would outrank a later preset."""
     section = f"models.{name}.preprocess"
-    if not preprocess.get("preset") or not _remove(content, f"{section}.std"):
+    preprocess = entry.get("preprocess") or {}
+    if (
+        not preprocess.get("preset")
+        or "std" in preprocess
+        or not _remove(content, f"{section}.std")
+    ):
         return []
     for key in ("mean", "color"):
         _remove(content, f"{section}.{key}")
@@ -168,8 +185,6 @@ def _model_name(device: Device, base: Content) -> str:
 
 def _dropped(device: Device, name: str, old: Content | None, new: Content) -> list[str]:
     old = old or {}
-    if history.file_hash(old) == history.file_hash(new):
-        return []
     notes = []
     if lost := [key for key in old if key not in new and key not in _PARTS_OF_A_FILE]:
         notes.append(f"the new model drops {', '.join(f'models.{name}.{key}' for key in lost)}")

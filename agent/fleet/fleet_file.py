@@ -12,7 +12,7 @@ from agent.config.documents import parse_document
 from agent.config.model import ModelSettings
 from agent.config.overlay import SECTIONS, read_overlay
 from agent.config.typed import Name, to_typed
-from agent.fleet.change import NotYet, PlannedOverlay, combine
+from agent.fleet.change import NotYet, PlannedOverlay, combine, make_way_for_preset
 from agent.fleet.devices import MAX_DEVICES, Device
 from agent.fleet.local_check import ReadPicture, check_locally
 from agent.fleet.push_files import PushFiles, anchor_paths
@@ -66,6 +66,10 @@ class FleetFile:
             raise NotYet("its group is unknown until it connects; give it a group in the file")
         shared = self.groups.get((group or "").casefold(), {})
         own = self.devices.get(device.name, _UNLISTED).content
+        for name, entry in own.get("models", {}).items():
+            if entry and "preprocess" in entry:
+                shared = copy.deepcopy(shared)
+                make_way_for_preset(shared, name, entry)
         content: Content = combine(shared, own) if own else shared
         return content
 

@@ -72,15 +72,20 @@ class PushFiles:
         self.paths: set[Path] = set()
         #: For the operator: what was guessed about the models.
         self.notes: list[str] = []
+        #: By a model's hash, the keys that guesses filled in, as they were given (often None).
+        self.before_guesses: dict[str, Content] = {}
 
     def resolve(self, key: str, entry: Content) -> None:
         """Rewrite a model entry in place, so that it names no path and no catalogue entry."""
         settings = to_typed(entry, ModelSettings, key)
         if settings.path and settings.catalog:
             raise InputError(f"{key}: expected one of path and catalog, found both")
+        unguessed = {}
         if _is_local(entry):
             self._unbundle(entry, settings)
+            given = dict(entry)
             notes = pin_guesses(entry, to_typed(entry, ModelSettings, key))
+            unguessed = {k: given.get(k) for k in entry if entry[k] != given.get(k)}
             name = Path(settings.path or settings.catalog or key).name
             self.notes += [f"{name}: {note}" for note in notes]
         labels = _label_file(entry)
@@ -94,6 +99,8 @@ class PushFiles:
         for file in (entry, *_companions(entry)):
             if path := file.pop("path", None):
                 self._add(file, Path(path))
+        if unguessed:
+            self.before_guesses[entry["sha256"]] = unguessed
 
     def _unbundle(self, entry: Content, settings: ModelSettings) -> None:
         from agent.model.bundle import locate

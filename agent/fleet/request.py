@@ -88,6 +88,7 @@ def prepare(
             tuple(key.strip() for key in request.unset),
             request.replace,
             request.cancel,
+            push_files.before_guesses,
         ),
         push_files.for_broker,
         {

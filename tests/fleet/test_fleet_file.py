@@ -131,6 +131,22 @@ def test_a_new_model_says_only_what_it_really_drops():
     assert (again.content, again.notes) == (tuned, ())
 
 
+def test_a_guess_never_outranks_what_was_said(tmp_path, monkeypatch):
+    def guess(entry, _):
+        entry["preprocess"] = {"mean": 127.5, "std": 127.5}
+        return []
+
+    monkeypatch.setattr("agent.fleet.push_files.pin_guesses", guess)
+    preset = {"preset": "unit"}
+    fleet = read(tmp_path, FLEET.replace("{threshold: 0.7}", json.dumps({"preprocess": preset})))
+    corrected = fleet.wanted(device("line2"))
+    assert corrected["models"]["default"]["preprocess"] == preset
+    assert fleet.wanted(device("line3"))["models"]["default"]["preprocess"]["std"] == 127.5
+
+    again = prepare(PushRequest({"path": str(tmp_path / "a.tflite")}), None, print).change
+    assert again.plan(device(content=corrected), Signer(None)).content == corrected
+
+
 def test_several_files_merge_in_order(tmp_path):
     read(tmp_path, FLEET)
     first, second = tmp_path / "1.yaml", tmp_path / "2.yaml"

@@ -1,11 +1,14 @@
 """`fleet`, `fleet prune` and `fleet forget`."""
 
+import asyncio
 import hashlib
 import io
 import json
 from contextlib import redirect_stdout
 
 from agent.cli.rollout_view import Lines, LiveTable
+from agent.config.mqtt import MqttSettings
+from agent.fleet.broker import open_broker
 from agent.fleet.delivery import Delivery, SentPush
 from agent.fleet.devices import Device
 from agent.fleet.signer import Signer
@@ -70,6 +73,22 @@ def test_listing_is_complete_past_mosquittos_queue(make_broker):
     writer.publish("done", b"x")
     listed = run("fleet", "--broker", broker.url, "--json", "--health", "ok", "--status", "online")
     assert len(names(listed)) == 1200
+
+
+def test_an_answer_that_a_full_queue_dropped_is_asked_for_again(make_broker):
+    async def catch_up():
+        async with open_broker(MqttSettings(url=make_broker().start().url)) as broker:
+            subscribe = broker.link.subscribe
+
+            def unanswered(*_, **__):
+                broker.link.subscribe = subscribe
+                return asyncio.get_running_loop().create_future()
+
+            broker.link.subscribe = unanswered
+            await broker.catch_up()
+            return broker.interruptions
+
+    assert asyncio.run(catch_up()) == 0
 
 
 def test_junk_on_the_broker_breaks_nothing_and_stays_text(make_broker):
