@@ -42,3 +42,5 @@ def test_permissions_and_keys_change_at_once(broker, make_daemon, tmp_path):
     assert status == 0, said
     assert "not trusted" in run("old", "remote", "porch", "logs")[1]
     assert run("new", "remote", "porch", "logs")[0] == 0
+    status, said = run("new", "push", "porch", "--set", "cameras.front.save=true")
+    assert (status, "updates.allow has pictures" in said) == (1, True), said

@@ -57,7 +57,8 @@ def test_a_new_model_keeps_nothing_of_the_old():
     "content",
     [
         *({key: {}} for key in ("mqtt", "device", "updates", "web", "inference", "state_dir")),
-        *({"cameras": {"front": {key: None}}} for key in ("source", "snapshot", "save", "rotate")),
+        *({"cameras": {"front": {key: None}}} for key in ("source", "snapshot", "rotate")),
+        {"cameras": {"front": {"save": {"folder": "/etc"}}}},
         {"cameras": {"front": None}},
         {"models": {"a": {"catalog": "mobilenet"}}},
         {"models": {"a": {**FILE, "path": "/x"}}},
