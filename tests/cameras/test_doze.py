@@ -114,7 +114,7 @@ def test_a_live_camera_gives_true_times_and_current_frames(make_daemon, broker, 
         for _ in range(3):
             [subscriber.wait_new(awake) for _ in range(13)]
             asked = datetime.now().timestamp()
-            command = {"command": "trigger", "camera": "dozing"}
+            command = {"name": "trigger", "camera": "dozing"}
             subscriber.publish(daemon.topic("command"), json.dumps(command))
             reply = subscriber.wait_new(daemon.topic("command/reply"))
             assert datetime.fromisoformat(reply["result"]["time"]).timestamp() >= asked - 0.001
