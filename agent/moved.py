@@ -133,7 +133,11 @@ MOVED: dict[str, tuple[str, ...]] = {
         "Host=updates.switcher:PlanRunner",
     ),
     "updates.store": ("updates.record_file",),
-    "updates.tester": ("Request=updates.tester:TrialRequest", "Verdict=updates.tester:TrialResult"),
+    "updates.tester": (
+        "support.child",
+        "Request=updates.tester:TrialRequest",
+        "Verdict=updates.tester:TrialResult",
+    ),
     "vision": (),
     "vision.camera": ("worker.camera", "worker.selection"),
     "vision.capture": ("video.capture", "video.probe"),

@@ -39,4 +39,5 @@ class Analyser:
         """Findings in pixels of `frame.size`. Without `motion`, every tile is run."""
         if self._tiles:
             return self._places.apply(self._tiles.find(frame, motion), frame.size)
-        return self._places.apply(self._model.find(frame.image, frame.size), frame.size)
+        image = frame.for_resizing(self.least_size, self.spec.fit.value)
+        return self._places.apply(self._model.find(image, frame.size), frame.size)

@@ -1,12 +1,16 @@
 """Child processes that start by exec and die with their parent."""
 
+import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+#: The default memory limit, as a share of what is free: the worker must load the model too.
+SHARE_OF_FREE_MEMORY = 0.75
 _PR_SET_PDEATHSIG = 1
 _PARENT_VARIABLE = "EDGESIGHT_PARENT"
 
@@ -62,3 +66,10 @@ def resident_or_zero(pid: int) -> int:
         return resident_bytes(pid)
     except OSError:
         return 0
+
+
+def default_memory_limit() -> float:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
+            return int(found[1]) * 1024 * SHARE_OF_FREE_MEMORY
+    return float("inf")

@@ -3,26 +3,28 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import msgspec
 
 from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings, Settings
 from agent.messages.updates import Code
-from agent.support.child import child_environment, describe_exit, python_command, resident_or_zero
+from agent.support.child import (
+    child_environment,
+    default_memory_limit,
+    describe_exit,
+    python_command,
+    resident_or_zero,
+)
 from agent.support.errors import one_line
 from agent.updates.earlier_models import earlier_models
 from agent.updates.machine import PushProblem
 
 TRIAL_MODULE = "agent.worker.trial"
 WATCH_SECONDS = 0.05
-#: The default memory limit, as a share of what is free: the worker must load the model too.
-SHARE_OF_FREE_MEMORY = 0.75
 
 #: Takes a model's name, its settings and the device's. Raises PushProblem to reject it.
 Tester = Callable[[str, ModelSettings, Settings], Awaitable[None]]
@@ -84,10 +86,3 @@ async def _run(request: TrialRequest, settings: Settings) -> TrialResult:
         return msgspec.json.decode(talk.result()[0], type=TrialResult)
     except msgspec.DecodeError:
         return TrialResult(Code.CRASHED, f"the test {describe_exit(await process.wait())}")
-
-
-def default_memory_limit() -> float:
-    with contextlib.suppress(OSError):
-        if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
-            return int(found[1]) * 1024 * SHARE_OF_FREE_MEMORY
-    return float("inf")

@@ -62,11 +62,15 @@ class Frame:
             return image
         return shrink(image, whole)
 
-    def for_resizing(self, size: Size) -> Image:
-        """The whole picture in BGR, for a caller that will stretch it to `size`.
+    def for_resizing(self, size: Size, fit: str = "stretch") -> Image:
+        """The whole picture in BGR, for a model that will fit it to an input of `size`.
 
-        Video comes at that size, so that it is scaled once and few pixels are converted.
+        Video comes at that scale, so that it is scaled once and few pixels are converted.
         """
+        if fit != "stretch":
+            scales = size[0] / self.size[0], size[1] / self.size[1]
+            scale = max(scales) if fit == "crop" else min(scales)
+            size = max(round(self.size[0] * scale), 1), max(round(self.size[1] * scale), 1)
         if self.packet is None or size[0] > self.size[0] or size[1] > self.size[1]:
             return self.image
         image = self._pixels.color(WHOLE, size)

@@ -229,6 +229,7 @@ class Camera:
             skipped=self._skipped,
             size=self._size,
             schedule=self._schedule or UNSET,
+            video=source.video or UNSET,
         )
 
     def _state(self, source: CaptureStatus) -> CameraPhase:

@@ -19,13 +19,12 @@ from agent.model.preprocess.earlier_guess import KEPT, model_as_before
 from agent.model.proof import check_expectations
 from agent.runtime.session import runtime_version
 from agent.support import paths
-from agent.support.child import resident_or_zero
+from agent.support.child import default_memory_limit, resident_or_zero
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.files import sha256_of
 from agent.updates.earlier_models import earlier_models
 from agent.updates.effective import needs_test
 from agent.updates.store import Store
-from agent.updates.tester import default_memory_limit
 from agent.video.sources.opening import is_live
 from agent.video.sources.pictures import read_picture
 from agent.worker.named_model import NamedModel

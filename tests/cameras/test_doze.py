@@ -110,6 +110,8 @@ def test_a_live_camera_gives_true_times_and_current_frames(make_daemon, broker, 
 
         wait_until(lambda: len(times("dozing")) == len(times("awake")) == 2, "both visits", 60)
         assert times("dozing") == pytest.approx(times("awake"), abs=0.35)
+        state = subscriber.wait_new(daemon.topic("state"))
+        assert state["cameras"]["dozing"]["video"]["key_interval"] == 2
         awake = daemon.topic("camera/awake/result")
         for _ in range(3):
             [subscriber.wait_new(awake) for _ in range(13)]
