@@ -14,6 +14,8 @@ SIZE_ERROR = 0.25
 #: The speed that a newcomer may have, and how much a speed changes in a second.
 FIRST_SPEED = 1.5
 SPEED_CHANGE = 0.55
+#: A newcomer's second box that is this many deviations off shows a far greater speed.
+FAST_DEVIATIONS = 3.0
 #: A box's size is averaged over about this long.
 SIZE_SECONDS = 0.1
 #: An unseen object is expected to keep its speed for this long.
@@ -45,6 +47,13 @@ class _Axis:
             self.place_doubt + (BOX_ERROR * size) ** 2 + (RESIZE_ERROR * (found_size - size)) ** 2
         )
 
+    def allow_speed(self, place: float, seconds: float) -> None:
+        """Take any speed as likely that would explain a second box here."""
+        miss = place - self.place
+        self.place_doubt += miss**2
+        self.both_doubt += miss**2 / seconds
+        self.speed_doubt += (miss / seconds) ** 2
+
     def correct(self, place: float, doubt: float) -> None:
         gain, speed_gain = self.place_doubt / doubt, self.both_doubt / doubt
         miss = place - self.place
@@ -60,6 +69,8 @@ class Movement:
         #: The best estimate at the time of the last `advance`.
         self.rect = rect
         self._clock = self._corrected = clock
+        #: It has had one box, so its speed is not known.
+        self.is_new = True
         scale = math.sqrt(rect.area)
         self._x, self._y = _Axis(rect.x, rect.width, scale), _Axis(rect.y, rect.height, scale)
 
@@ -77,15 +88,24 @@ class Movement:
         x, y, width, height = self.rect
         across, down = self._x.doubt(width, found.width), self._y.doubt(height, found.height)
         offset = (found.x - x) ** 2 / across + (found.y - y) ** 2 / down
+        if self.is_new:
+            offset = min(offset, 2 * FAST_DEVIATIONS**2)
         resize = math.log(found.width / width) ** 2 + math.log(found.height / height) ** 2
         vagueness = math.log(across * down / (BOX_ERROR**2 * width * height) ** 2)
         return (offset + resize / SIZE_ERROR**2 + vagueness) / 2
 
     def correct(self, found: Rect) -> None:
         _, _, width, height = self.rect
-        self._x.correct(found.x, self._x.doubt(width, found.width))
-        self._y.correct(found.y, self._y.doubt(height, found.height))
         seconds, self._corrected = max(self._clock - self._corrected, 0), self._clock
+        for axis, place, sizes in (
+            (self._x, found.x, (width, found.width)),
+            (self._y, found.y, (height, found.height)),
+        ):
+            far = (place - axis.place) ** 2 > FAST_DEVIATIONS**2 * axis.doubt(*sizes)
+            if self.is_new and far and seconds:
+                axis.allow_speed(place, seconds)
+            axis.correct(place, axis.doubt(*sizes))
+        self.is_new = False
         weight = seconds / (seconds + SIZE_SECONDS)
         self.rect = Rect(
             self._x.place,

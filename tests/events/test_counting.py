@@ -53,6 +53,12 @@ def test_a_walker_is_followed_at_a_low_rate(fps):
     assert play(script, lines=UPRIGHT, fps=fps) == [("appeared",), ("crossed",)]
 
 
+@pytest.mark.parametrize("fps", [5, 10, 30])
+def test_a_thing_that_moves_its_own_length_each_frame_is_followed(fps):
+    script = [[box(x, 40, 40)] for x in range(30, 970, 40)]
+    assert play(script, lines=UPRIGHT, fps=fps) == [("appeared",), ("crossed",)]
+
+
 @pytest.mark.parametrize("fps", [2, 5, 30])
 def test_one_who_waits_and_then_walks_off_keeps_the_track(fps):
     script = [[box(300 + max(0, 150 * (frame / fps - 3)))] for frame in range(7 * fps)]
