@@ -16,6 +16,22 @@ from tests.harness.waiting import wait_until
 
 FRAMES = 300
 ROOT = Path(__file__).parent.parent
+YOLOS = {
+    "YOLOv8n, int8 weights": "speed/yolov8n-640-hybrid.tflite",
+    "YOLOv8n, int8, 416": "models/yolov8n-int8/model.tflite",
+    "YOLOv5n, uint8": "models/yolov5n-uint8/model.tflite",
+    "YOLO26n, channels first": "models/yolo26n-nchw/model.tflite",
+    "YOLO26n, end to end": "models/yolo26n-end2end/model.tflite",
+}
+
+
+def chosen_yolos(zoo, parts):
+    """Those whose name holds any of `parts`, or all."""
+    return {
+        name: zoo / path
+        for name, path in YOLOS.items()
+        if not parts or any(part in name for part in parts)
+    }
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from agent.config.model import ModelSettings
 from agent.config.settings import InferenceSettings
 from agent.messages.payloads import encode
 from agent.model.describe import describe_file, read_model
+from agent.model.fitting import could_fit, explain
 from agent.model.labels.matching import indices_of
 from agent.model.loading import resolve_bundle
 from agent.model.preprocess.search import search_feeding
@@ -69,12 +70,15 @@ def _inspect(settings: ModelSettings, ops: bool, *, strict: bool) -> Report:
     if ops:
         report["operators"] = operators_report(file.graph)
     try:
-        return report | {"spec": spec_report(describe_file(file, bundle, settings))}
+        spec = describe_file(file, bundle, settings)
     except InputError as error:
         if strict:
             raise
         problem = str(error).removeprefix(f"{file.path}: ")
         return report | {"spec": None, "problem": click.format_filename(problem)}
+    if could_fit(spec):
+        report["fitting"] = explain(spec, file.graph)
+    return report | {"spec": spec_report(spec)}
 
 
 def _known_answer(answer: str) -> tuple[list[Path], str]:

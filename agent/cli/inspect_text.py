@@ -86,6 +86,8 @@ def _overview(report: Report) -> Iterator[tuple[str, str]]:
     yield "sha256", report["sha256"]
     yield "operators", _tally(report["operator_counts"])
     yield "Edge TPU", _edgetpu(report["edgetpu"])
+    if "fitting" in report:
+        yield "fitting", report["fitting"]
     if twin := report["edgetpu_twin"]:
         yield "its twin", twin.get("problem") or f"{twin['file']}: {_edgetpu(twin)}"
     for key in ("files_inside", "files_beside"):

@@ -35,7 +35,7 @@ REAL_SCORE = 0.4
 SCORE_TOLERANCE = 0.25
 SAME_BOX = 0.6
 LEAST_KEPT = 0.7
-#: Cells at a window's edge do move, as they no longer see padding. Wrong cells move by 1.4.
+#: Without findings, how far the last convolutions may move. Unrelated values move by 1.4.
 MOST_MOVED = 1.0
 
 

@@ -92,10 +92,20 @@ class Engine(InterpreterPool):
         if form or lease.runner in self._forms:
             try:
                 self._switch(lease.runner, form)
+                self._switch_idle(form)
             except BaseException:
                 lease.__exit__()
                 raise
         return lease
+
+    def _switch_idle(self, form: "Form | None") -> None:
+        """So that an interpreter which is seldom leased does not keep the whole input's memory."""
+        for runner, lock in enumerate(self.locks):
+            if runner not in self._forms and lock.acquire(blocking=False):
+                try:
+                    self._switch(runner, form)
+                finally:
+                    lock.release()
 
     def _switch(self, runner: int, form: "Form | None") -> None:
         opened = self._forms[runner]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -25,8 +26,8 @@ from agent.tflite.reader import read_graph
 from agent.tflite.writer import write_graph
 
 #: With every branch left out, the parts must take less than this share of the time of the whole.
-WORTH_STAGES = 0.96
-_ROUNDS = 4
+WORTH_STAGES = 0.99
+_ROUNDS = 5
 
 Outputs = list[NDArray[Any]]
 
@@ -74,11 +75,19 @@ def _heads_moved(graph: Graph, request: FitRequest) -> float:
     before = _run(Session(write_graph(probe), request.runtime), request.generated)
     fitted = Session(write_graph(cut_to_window(probe, window)), request.runtime)
     after = _run(fitted, _inside(request.generated, window, axes))
+    # Cells near the window's edge do change, as they no longer see padding.
+    across, down = (length // 4 for length in window.size)
+    middle = Window(
+        window.left + across, window.top + down, window.right - across, window.bottom - down
+    )
     error = spread = 0.0
     for index, *pair in zip(probe.outputs, before, after, strict=True):
         stride = request.generated.shape[axes[0]] // pair[0].shape[1]
         expected, found = (
-            dequantize(_inside(head, window, (1, 2), stride), probe.tensors[index].quantization)
+            dequantize(
+                _inside(head, middle.widened(stride), (1, 2), stride),
+                probe.tensors[index].quantization,
+            )
             for head in pair
         )
         error += float((expected - found).var(axis=(1, 2)).mean())
@@ -99,13 +108,15 @@ def _stages_help(stages: Stages, whole: Session, picture: NDArray[Any], runtime:
         return False
     if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in pairs):
         return False
-    seconds: dict[object, float] = {}
     staged.threshold = float("inf")
-    for session in (whole, staged) * _ROUNDS:
-        started = time.thread_time()
-        _run(session, picture)
-        seconds[session] = min(seconds.get(session, float("inf")), time.thread_time() - started)
-    return seconds[staged] < WORTH_STAGES * seconds[whole]
+    shares = [_seconds(staged, picture) / _seconds(whole, picture) for _ in range(_ROUNDS)]
+    return statistics.median(shares) < WORTH_STAGES
+
+
+def _seconds(session: Session | StagedSession, picture: NDArray[Any]) -> float:
+    started = time.thread_time()
+    _run(session, picture)
+    return time.thread_time() - started
 
 
 if __name__ == "__main__":
