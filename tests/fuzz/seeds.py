@@ -14,7 +14,7 @@ from agent.tflite.metadata_writer import classifier_metadata, write_metadata
 from agent.tflite.writer import write_graph
 from agent.updates.envelope import wrap
 from agent.updates.signature import PublicKey, SecretKey, sign
-from tests.fuzz import remote
+from tests.fuzz import admin, remote
 from tests.harness.models import blob_detector, colour_classifier
 
 LABEL_SUFFIXES = (".txt", ".json", ".yaml", ".pbtxt")
@@ -137,4 +137,5 @@ def seeds(target):
             *(_picture(suffix, n) for suffix in (".png", ".webp", ".tif") for n in (3, 4)),
         ],
         **remote.SEEDS,
+        **admin.SEEDS,
     }[target]()

@@ -23,7 +23,7 @@ from agent.updates.envelope import open_envelope, wrap
 from agent.updates.signature import SignatureError, parse_public_key, verify
 from agent.video.sources.headers import read_header
 from agent.video.sources.mjpeg import JpegSplitter
-from tests.fuzz import remote
+from tests.fuzz import admin, remote
 from tests.fuzz.seeds import DOCUMENT, KEY, LABEL_SUFFIXES
 
 #: Each file is named TARGET-what-it-holds.
@@ -126,7 +126,7 @@ TARGETS = {
     check.__name__: check
     for check in (graph, metadata, recognition, labels, envelope, overlay, signature, mjpeg, header)
 }
-TARGETS |= {check.__name__: check for check in remote.CHECKS}
+TARGETS |= {check.__name__: check for check in (*remote.CHECKS, *admin.CHECKS)}
 
 
 def run(name, content):

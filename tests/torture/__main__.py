@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agent.messages.payloads import Board
 from tests.torture import system
+from tests.torture.admin import AdminWorld
 from tests.torture.case import World, prepare
 from tests.torture.faults import FAULTS
 from tests.torture.sabotage import SAFEGUARDS, replace_in_product
@@ -43,7 +44,7 @@ def main():
         gc.freeze()
         gc.set_threshold(20_000)
         for seed in seeds:
-            world = World(seed, configs)
+            world = (AdminWorld if seed % 10 == 4 else World)(seed, configs)
             findings = world.run()
             totals.update(cases=1, pushes=len(world.operators.pushes), failed=bool(findings))
             faults.update(world.struck)

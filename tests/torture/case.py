@@ -1,5 +1,6 @@
 """One case: pushes amid faults, then calm, in which the device must come right by itself."""
 
+import itertools
 import json
 import random
 
@@ -10,7 +11,15 @@ from tests.torture.clock import Clock
 from tests.torture.device import Device
 from tests.torture.disk import Disk
 from tests.torture.faults import FAULTS
-from tests.torture.operators import LOCAL_MODEL, TOPICS, TRUSTED_KEYS, Operators, new_model, sha256
+from tests.torture.operators import (
+    ADMIN_KEY,
+    LOCAL_MODEL,
+    TOPICS,
+    TRUSTED_KEYS,
+    Operators,
+    new_model,
+    sha256,
+)
 from tests.torture.witness import Witness
 
 #: Above the longest wait between two attempts at anything.
@@ -29,16 +38,19 @@ def prepare(folder):
         "models": {"default": {"path": "local.tflite", "sha256": sha256(LOCAL_MODEL), "top_k": 1}},
         "cameras": {"front": {"source": 0, "max_fps": 1}},
     }
-    configs = []
-    for protocol in ("3.1.1", "5"):
+    (folder / "admin.pub").write_text(ADMIN_KEY.public.text())
+    configs = {False: [], True: []}
+    for has_admin, protocol in itertools.product(configs, ("3.1.1", "5")):
+        config["updates"]["admin_keys"] = ["admin.pub"] * has_admin
         config["mqtt"] = {"url": "mqtt://broker.invalid", "keepalive": 4, "protocol": protocol}
         (folder / "config.yaml").write_text(json.dumps(config))
-        configs.append(load_config(folder / "config.yaml"))
+        configs[has_admin].append(load_config(folder / "config.yaml"))
     return configs
 
 
 class World:
     topics = TOPICS
+    has_admin = False
 
     def __init__(self, seed, configs):
         self.rng = rng = random.Random(seed)
@@ -48,7 +60,7 @@ class World:
         self.clock = Clock()
         self._began = self.clock.now
         self._armed = []
-        local = rng.choices(configs, (3, 1))[0]
+        local = rng.choices(configs[self.has_admin], (3, 1))[0]
         self.witness = Witness(self)
         self.disk = Disk(local.path.parent / "disk", rng, lambda what: self.step("disk", what))
         self.broker = Broker(self.clock, rng, self.witness.heard)
@@ -92,23 +104,32 @@ class World:
         for _ in range(rng.choice((1, 1, 2, 3))):
             for _ in range(rng.randint(1, 4)):
                 self._arm(rng.choices(list(FAULTS), FAULTS.values())[0])
-            self.operators.push()
-            if rng.random() < 0.3:
-                self.clock.later(rng.choice((0, 0.005, 0.5, 1)), self.operators.push)
+            self.send()
             self._pass(rng.uniform(2, 4))
 
         self.note("the faults stop")
         self._armed.clear()
         self.mend_disk()
         self.broker.mend()
-        # Whatever was lost on the broker is uploaded again, as the device's reports ask.
-        for push in self.operators.pushes:
-            self.operators.upload(push)
+        self.upload_again()
         self._wait(witness.unsettled)
         if not witness.findings:
-            self._push_in_calm()
+            self.finish_in_calm()
         end = self.clock.now
         self._wait(lambda: witness.unaccounted(before=end))
+
+    def send(self):
+        self.operators.push()
+        if self.rng.random() < 0.3:
+            self.clock.later(self.rng.choice((0, 0.005, 0.5, 1)), self.operators.push)
+
+    def upload_again(self):
+        """Whatever was lost on the broker, as the device's reports ask."""
+        for push in self.operators.pushes:
+            self.operators.upload(push)
+
+    def finish_in_calm(self):
+        self._push_in_calm()
 
     def _push_in_calm(self):
         push = self.operators.push(new_model, informed=True)

@@ -30,7 +30,7 @@ class Device:
         self._loop = Loop(world.clock, random.Random(world.rng.random()), world.slack)
         self._loop.set_exception_handler(self._unhandled)
         self.up, self._stopping, self._supervisor = True, False, None
-        self.worker = Worker(world.witness)
+        self.worker, self.restarted_itself = Worker(world.witness), False
         self._main = self._loop.create_task(self._run())
 
     def run_until(self, moment):
@@ -45,8 +45,8 @@ class Device:
             self._world.disk.restore(self._image)
             self._world.clock.later(self._world.rng.uniform(0.1, 2), self.start)
 
-    def dial(self):
-        if not (self.up and self._world.broker.reachable):
+    def dial(self, host):
+        if host.startswith("nowhere") or not (self.up and self._world.broker.reachable):
             raise ConnectionRefusedError(111, "Connection refused")
         wire = Wire(self._world.clock, self._world.broker)
         self._loop.selector.sockets[wire.fileno()] = wire
@@ -76,7 +76,7 @@ class Device:
             with contextlib.suppress(EdgesightError):
                 await self._supervisor.reload(self._local)
 
-        if self.up and self.worker.plan and not self._stopping:
+        if self.up and self.worker.plan and not (self._stopping or self._again):
             self._loop.call_soon_threadsafe(self._loop.create_task, reread())
 
     def clear_away(self):
@@ -95,12 +95,25 @@ class Device:
 
     async def _run(self):
         try:
-            self._supervisor = Supervisor(self._local, worker=self.worker, tester=trial)
-            await self._supervisor.run()
+            await self._supervise(None)
+            while self._again and self.up and not self._stopping:
+                self._world.witness.went_down("stop")
+                self.worker, self.restarted_itself = Worker(self._world.witness), True
+                await self._supervise(self._supervisor.layering)
         except Exception as error:
             self._unhandled(None, {"message": "the daemon crashed", "exception": error})
         if self._loop:
             self.go_down("stop")
+
+    async def _supervise(self, former):
+        def restart():
+            self._again = True
+            self._supervisor.stop()
+
+        self._again = False
+        self._supervisor = Supervisor(self._local, worker=self.worker, tester=trial, former=former)
+        self._supervisor.device.restart = restart
+        await self._supervisor.run()
 
     def _unhandled(self, _, context):
         if self.up:

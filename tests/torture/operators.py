@@ -15,12 +15,13 @@ TOPICS = Topics("edgesight", "porch")
 KINDS = {}
 
 
-def _key(name):
+def make_key(name):
     seed = hashlib.sha256(name.encode()).digest()
     return SecretKey(PublicKey(seed[:8], bytes(SigningKey(seed).verify_key)), seed)
 
 
-TRUSTED_KEYS, _STRANGER = (_key("first"), _key("second")), _key("stranger")
+TRUSTED_KEYS, _STRANGER = (make_key("first"), make_key("second")), make_key("stranger")
+ADMIN_KEY = make_key("admin")
 LOCAL_MODEL = GOOD + b"\nlocal"
 
 

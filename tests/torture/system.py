@@ -34,7 +34,7 @@ def install():
     time.time = lambda: _EPOCH + world.clock.now
     os.urandom = random.randbytes
     threading.Thread.start = lambda thread: asyncio.get_running_loop().as_thread(thread.run)
-    socket.create_connection = lambda *_, **__: world.device.dial()
+    socket.create_connection = lambda address, *_, **__: world.device.dial(address[0])
     socket.getaddrinfo = _no_lookup
     os.fsync = os.fdatasync = _sync
     os.statvfs = _statvfs

@@ -25,6 +25,8 @@ def test_no_case_strands_the_device(first):
     assert (status, "100 cases, 0 failed" in output) == (0, True), output
     for reached in ("active", "rejected", "rolled_back", "superseded", "power_cut", "kill"):
         assert f" {reached}" in output
+    for reached in ("settings:active", "settings:rolled_back", "keys:active", "upgrade:probation"):
+        assert f" {reached}" in output
 
 
 def slow(*values):

@@ -23,6 +23,8 @@ class Witness:
         self.damaged = set()
         self.highest_version = 0
         self.states_seen = set()
+        #: For a world that has more to check.
+        self.also_heard, self.also_started, self.also_unsettled = [], [], []
         self._world = world
         self._active = None
         self._ends = {}
@@ -53,7 +55,10 @@ class Witness:
         return any(part in name for name in self.damaged for part in parts)
 
     def _lost_record(self):
-        return self._was_damaged("state.json") and self._was_damaged("state.spare")
+        return {"state/updates/state.json", "state/updates/state.spare"} <= self.damaged
+
+    def lost_admin_record(self):
+        return {"state/admin/state.json", "state/admin/state.spare"} <= self.damaged
 
     def _outbox_hurt(self):
         return self._was_damaged("outbox") or self._power_was_cut
@@ -79,6 +84,8 @@ class Witness:
             self.wrong(f"runs version {push.version} as good, though it must be {push.end}")
 
     def started_on(self, worker, plan):
+        for check in self.also_started * self._is_live(worker):
+            check(plan)
         if not (self._is_live(worker) and self._active) or self._lost_record():
             return
         if not plan.config_version and self._was_damaged(*_PUSHED_FILES):
@@ -89,6 +96,8 @@ class Witness:
     # True reports.
 
     def heard(self, topic, payload):
+        for check in self.also_heard:
+            check(topic, payload)
         if topic == TOPICS.result("front"):
             self._heard_result(payload)
         elif topic == TOPICS.config_status:
@@ -163,9 +172,10 @@ class Witness:
         if self._active and push is not self._active and not self._lost_record():
             return f"has lost version {self._active.version}"
         notices = ("outbox file",) * self._outbox_hurt() + ("updates",) * self._lost_record()
+        notices += ("admin record",) * self.lost_admin_record()
         if problems := [line for line in state["problems"] if not line.startswith(notices)]:
             return f"stays degraded: {problems}"
-        return None
+        return next(filter(None, (check() for check in self.also_unsettled)), None)
 
     # Every result is delivered or counted.
 

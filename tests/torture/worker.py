@@ -11,6 +11,7 @@ from agent.support.errors import Failure
 from agent.updates.machine import PushProblem
 
 GOOD, FAILS_TEST, FAILS_LOAD, FAILS_PROBATION = b"good", b"test", b"load", b"probation"
+DEAD_SOURCE = "dead"
 FRAME_SECONDS = 0.5
 
 
@@ -100,9 +101,12 @@ class Worker:
     def _heartbeat(self):
         loaded = ModelState(state="running", sha256=self._model.sha256, accelerator="cpu")
         error = "its output is not finite" if self.behaviour == FAILS_PROBATION else None
+        dead = DEAD_SOURCE in self.plan.settings.cameras["front"].source
         return Heartbeat(
             config_version=self.plan.config_version,
-            cameras={"front": CameraState(state="running")},
+            cameras={
+                "front": CameraState(state="failed" if dead else "running", inferences=self._frames)
+            },
             models={"default": loaded if self.behaviour else ModelState(state="failed")},
             problems={} if self.behaviour else {"model default": "it cannot be loaded"},
             probations={

@@ -12,7 +12,7 @@ from agent.config.loading import LocalConfig, names_a_file
 from agent.config.overlay import NotAllowed
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
-from agent.support.errors import InputError, one_line
+from agent.support.errors import Failure, InputError, one_line
 
 KEYS = ("cameras.NAME.source", "mqtt.url", "mqtt.username", "mqtt.password", "updates.allow")
 
@@ -29,10 +29,15 @@ def check_key(key: str) -> None:
 
 
 def seal(key: str, value: object, device_key: bytes) -> bytes:
+    """Raises Failure."""
+    from nacl.exceptions import CryptoError
     from nacl.public import PublicKey, SealedBox
 
     # The key goes inside too, so that a password cannot be passed off as a setting that is shown.
-    return SealedBox(PublicKey(device_key)).encrypt(msgspec.json.encode([key, value]))
+    try:
+        return SealedBox(PublicKey(device_key)).encrypt(msgspec.json.encode([key, value]))
+    except CryptoError:
+        raise Failure("expected a device key, found one that nothing can be sealed for") from None
 
 
 def unseal(sealed: Mapping[str, bytes], secret_key: bytes) -> dict[str, Any]:

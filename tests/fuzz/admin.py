@@ -1,0 +1,137 @@
+"""Checks and seeds for admin documents, and for what a device says about them."""
+
+import contextlib
+import functools
+import tempfile
+from pathlib import Path
+
+import msgspec
+from nacl.public import PrivateKey
+from nacl.signing import SigningKey
+
+from agent.config.loading import LocalConfig
+from agent.config.settings import Settings
+from agent.config.typed import to_typed
+from agent.fleet.admin_changes import KeysChange, SettingsChange
+from agent.fleet.admin_rollout import AdminDelivery, AdminSigner
+from agent.fleet.device_keys import DeviceKeys
+from agent.fleet.devices import Device
+from agent.messages import admin
+from agent.messages.payloads import encode
+from agent.messages.updates import Standing
+from agent.support.errors import Failure, InputError
+from agent.updates.admin.documents import admit, read_document
+from agent.updates.admin.handover import check_upgrade
+from agent.updates.admin.keys import rotate, with_keys
+from agent.updates.admin.record import EMPTY
+from agent.updates.admin.settings import check_key, seal, unseal, with_settings
+from agent.updates.signature import PublicKey, SecretKey, to_base64
+
+_KEY = SecretKey(PublicKey(b"fuzzing!", bytes(SigningKey(bytes(32)).verify_key)), bytes(32))
+_SIGNER = AdminSigner(_KEY)
+_DEVICE_KEY = PrivateKey(bytes(range(32)))
+_CONFIG = {
+    "device": {"id": "porch"},
+    "updates": {"admin_keys": [_KEY.public.line]},
+    "cameras": {
+        "front": {"source": "rtsp://front", "privacy": {"door": [[0, 0], [1, 0], [1, 1]]}},
+        "back": {"source": "camera:front"},
+    },
+}
+_FILE = LocalConfig(Path("/nowhere/config.yaml"), _CONFIG, to_typed(_CONFIG, Settings))
+_VALUES = {
+    "cameras.front.source": "rtsp://a:b@camera/1",
+    "mqtt.url": ["mqtts://a:b@one", "ws://two/mqtt"],
+    "mqtt.username": "porch",
+    "mqtt.password": "007",
+    "updates.allow": ["logs"],
+}
+_TO = {"device": "porch", "version": 7}
+_DOCUMENTS = (
+    admin.SettingsDocument(
+        **_TO, within=9, sealed={"mqtt.url": seal("mqtt.url", "x", bytes(_DEVICE_KEY.public_key))}
+    ),
+    admin.KeysDocument(**_TO, add=(_KEY.public.line,), revoke=("0123456789ABCDEF",)),
+    admin.UpgradeDocument(
+        **_TO,
+        wheels=(admin.Wheel("edgesight-1!2.0rc1+a-3-py3-none-any.whl", "0" * 64, 9),),
+        allow_older=False,
+        within=9,
+    ),
+)
+
+
+def admin_envelope(content):
+    """No bytes are admitted but those of a document that the key signed."""
+    for kind, document in zip(admin.Kind, _DOCUMENTS, strict=True):
+        with contextlib.suppress(Failure):
+            # The sealed value differs in each run.
+            assert admit(content, kind, "porch", [_KEY.public]).version == document.version
+
+
+def admin_document(content):
+    """As if an admin key had signed it."""
+    document = read_document(content.decode(errors="replace"))
+    if isinstance(document, admin.SettingsDocument):
+        unseal(document.sealed, bytes(_DEVICE_KEY))
+    elif isinstance(document, admin.KeysDocument):
+        local, _ = with_keys(_FILE, rotate(EMPTY, document, _FILE))
+        assert local.settings.updates.admin_keys == _FILE.settings.updates.admin_keys
+    else:
+        with contextlib.suppress(Failure):
+            check_upgrade(document)
+            assert all(Path(wheel.name).name == wheel.name for wheel in document.wheels)
+
+
+def admin_settings(content):
+    """Whatever was sealed, it reaches neither privacy nor keys."""
+    values = _decode(content, dict)
+    for key in values:
+        check_key(key)
+    before, after = _FILE.settings, with_settings(_FILE, values).settings
+    assert msgspec.structs.replace(after.updates, allow=()) == before.updates
+    assert [c.privacy for c in after.cameras.values()] == [
+        c.privacy for c in before.cameras.values()
+    ]
+
+
+def admin_status(content):
+    """The tool builds on nothing that its key did not sign."""
+    status = _decode(content, admin.AdminStatus)
+    delivery = AdminDelivery(Device("porch"), status=status, retained=status.settings.encode())
+    status.answer(admin.Kind.KEYS, "id", 7)
+    device_keys = DeviceKeys(Path(_folder().name), [status.device_key or ""], lambda _: None)
+    with contextlib.suppress(Failure):
+        change = SettingsChange(_SIGNER, device_keys, {"mqtt.username": "a"}, (), False, 9)
+        assert change.write(delivery, 8).sealed.keys() <= {"mqtt.url", "mqtt.username"}
+    KeysChange(_SIGNER, (), ()).write(delivery, 8)
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+def _decode(content, kind):
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise InputError("not JSON of that kind") from None
+
+
+def _statuses():
+    status = admin.AdminStatus(
+        device_key=to_base64(bytes(_DEVICE_KEY.public_key)),
+        latest={"keys": Standing(id="id", version=7, state="active")},
+        settings=_SIGNER.write(_DOCUMENTS[0]).decode(),
+    )
+    return [encode(status), encode(admin.AdminStatus(device_key="A" * 43 + "="))]
+
+
+CHECKS = (admin_envelope, admin_document, admin_settings, admin_status)
+SEEDS = {
+    "admin_envelope": lambda: [*map(_SIGNER.write, _DOCUMENTS)],
+    "admin_document": lambda: [*map(encode, _DOCUMENTS[1:]), encode(_DOCUMENTS[0])],
+    "admin_settings": lambda: [encode(_VALUES)],
+    "admin_status": _statuses,
+}
