@@ -12,8 +12,9 @@ Usage: sudo $0 [OPTIONS] [FOLDER]
 
   FOLDER, or --device FOLDER
                       This device's folder from \`edgesight enrol\`, for a new config.
-  --id NAME, --broker URL, --key FILE.pub
+  --id NAME, --broker URL, --key FILE.pub, --admin-key FILE.pub
                       Settings for a new config; an existing one is kept.
+  --upgrades          Add the root unit that \`edgesight upgrade\` needs; --no-upgrades removes it.
   --no-start          Enable the service, but do not start it now.
   --from WHEEL        Install this in place of the source tree.
   --python PATH       Python 3.11 or newer. Remembered for upgrades.
@@ -34,7 +35,7 @@ remembered() {
 
 point_to() {
     ln -sfn "$1" "$PREFIX/venv.new"
-    mv -T "$PREFIX/venv.new" "$PREFIX/venv"
+    mv -T "$PREFIX/venv.new" "$PREFIX/${2:-venv}"
 }
 
 installed() {
@@ -62,10 +63,10 @@ while [ "$left" -gt 0 ]; do
     left=$((left - 1))
     case $option in
         --*=*) set -- "${option%%=*}" "${option#*=}" "$@"; left=$((left + 2)) ;;
-        --id | --broker | --key | --device | --from | --python | --with)
+        --id | --broker | --key | --admin-key | --device | --from | --python | --with)
             [ "$left" -gt 0 ] || fail "$option: expected a value, found nothing" 2
-            [ "$option" != --key ] || [ -f "$1" ] ||
-                fail "--key: expected a public key's file, found no $1" 2
+            [ "${option%-key}" = "$option" ] || [ -f "$1" ] ||
+                fail "$option: expected a public key's file, found no $1" 2
             [ "$option" != --device ] || [ -f "$1/config.yaml" ] ||
                 fail "$1: expected one device's folder from edgesight enrol, found no config.yaml in it" 2
             case $option in
@@ -77,7 +78,7 @@ while [ "$left" -gt 0 ]; do
             shift
             left=$((left - 1))
             ;;
-        --no-start) set -- "$@" "$option" ;;
+        --no-start | --upgrades | --no-upgrades) set -- "$@" "$option" ;;
         --uninstall) uninstall=yes ;;
         --purge) purge=yes ;;
         -h | --help) usage; exit ;;
@@ -94,7 +95,7 @@ if [ -n "$uninstall" ]; then
     [ -e "$PREFIX/venv" ] || fail "edgesight is not installed in $PREFIX"
     installed service uninstall ${purge:+--purge}
     [ "$(readlink "$LINK")" != "$PREFIX/venv/bin/edgesight" ] || rm "$LINK"
-    rm -rf "$PREFIX/venv" "$PREFIX/releases"
+    rm -rf "$PREFIX/venv" "$PREFIX/releases" "$PREFIX/upgrade.json" /run/edgesight-upgrade
     rmdir --ignore-fail-on-non-empty "$PREFIX"
     exit
 fi
@@ -125,6 +126,8 @@ esac
 
 # Each release gets an environment of its own, so the running one is untouched until the switch.
 mkdir -p "$PREFIX/releases"
+exec 9<"$PREFIX"
+flock -n 9 || fail "another installation or upgrade is under way; try again when it has ended"
 previous=$(readlink "$PREFIX/venv" || true)
 release=$(mktemp -d "$PREFIX/releases/XXXXXX")
 trap '[ "$(readlink "$PREFIX/venv")" = "$release" ] || rm -rf "$release"' EXIT
@@ -138,13 +141,22 @@ echo "$extras" >"$release/extras.txt"
 # Without a wheel, a 32-bit board would compile numpy and OpenCV for hours.
 pip_install --quiet --no-cache-dir --disable-pip-version-check --prefer-binary \
     ${narrow:+--only-binary numpy,opencv-python-headless,av} \
-    --requirement "$release/extras.txt" "$package" ||
+    --report "$release/report.json" --requirement "$release/extras.txt" "$package" ||
     fail "pip could not install edgesight; the service is as it was${narrow:+. This Python is 32-bit, so numpy and OpenCV must come from piwheels (docs/service.md); the 64-bit system needs no such step}"
 "$release/bin/python" -P -c '
 import cv2
 from agent.runtime.session import interpreter_module
 interpreter_module("auto")' 2>"$release/import.log" ||
     fail "$(tail -n 1 "$release/import.log"); see docs/service.md for the systems that OpenCV and the runtime load on. The service is as it was"
+# By these hashes, `edgesight upgrade` knows which wheels it need not send.
+"$release/bin/python" -P -c '
+import json, re, sys
+json.dump({
+    re.sub(r"[-_.]+", "-", each["metadata"]["name"]).lower(): digest.removeprefix("sha256=")
+    for each in json.load(sys.stdin.buffer)["install"]
+    if (digest := each["download_info"].get("archive_info", {}).get("hash"))
+}, sys.stdout)' <"$release/report.json" >"$release/wheels.json"
+rm "$release/report.json"
 sync -f "$release"
 
 was_running=$(systemctl is-active edgesight 2>/dev/null || true)
@@ -160,6 +172,8 @@ installed service install "$@" || {
     fi
     exit "$status"
 }
+
+[ ! -L "$PREFIX/proven" ] || point_to "$release" proven
 
 # After --no-start, the release before may still be running.
 running=$(systemctl show --property MainPID --value edgesight 2>/dev/null || true)

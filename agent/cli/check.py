@@ -24,6 +24,7 @@ from agent.support.redact import redact
 from agent.support.terminal import printable
 from agent.updates.earlier_models import earlier_models
 from agent.updates.effective import effective_settings
+from agent.updates.layers import layered
 from agent.updates.signature import read_keys
 from agent.video.sources.address import parse_address
 
@@ -32,7 +33,8 @@ from agent.video.sources.address import parse_address
 @config_option
 def command(config: Path) -> None:
     """Validate a config and the files that it names. It opens no camera and no connection."""
-    settings, overrides = effective_settings(load_config(config))
+    file = load_config(config)
+    (settings, overrides), layers = effective_settings(file), layered(file)
     try:
         for broker in settings.mqtt.brokers:
             make_client(broker, "check")
@@ -55,6 +57,10 @@ def command(config: Path) -> None:
         click.echo(f"  camera {name}: {source}, model {stages}")
     for key, problem in unmatched_labels(settings, specs).items():
         click.echo(f"  warning: {key}: {printable(problem)}")
+    for problem in layers.problems:
+        click.echo(f"  warning: {printable(redact(problem))}")
+    if layers.overrides:
+        click.echo(f"  set from outside the file: {', '.join(layers.overrides)}")
     if overrides:
         click.echo(f"  the pushed overlay overrides: {', '.join(overrides)}")
 

@@ -14,6 +14,7 @@ from agent.support.errors import InputError
 from agent.support.paths import HIDDEN_FROM_SERVICE
 
 UNIT_NAME = "edgesight.service"
+UPGRADE_UNIT_NAMES = ("edgesight-upgrade.path", "edgesight-upgrade.service")
 RULES_NAME = "65-edgesight.rules"
 
 # Links to the repository's own copies; a wheel holds their content.
@@ -23,6 +24,10 @@ _USUAL_PROGRAM = "/opt/edgesight/venv/bin/edgesight"
 
 def rules_text() -> str:
     return (_FILES / RULES_NAME).read_text()
+
+
+def upgrade_unit_text(name: str) -> str:
+    return (_FILES / name).read_text()
 
 
 def acl_text() -> str:

@@ -3,23 +3,34 @@
 import contextlib
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent.config.loading import MAX_CONFIG_BYTES, load_config
 from agent.config.settings import Settings
-from agent.service.contents import RULES_NAME, UNIT_NAME, config_text, rules_text, unit_text
+from agent.service.contents import (
+    RULES_NAME,
+    UNIT_NAME,
+    UPGRADE_UNIT_NAMES,
+    config_text,
+    rules_text,
+    unit_text,
+    upgrade_unit_text,
+)
 from agent.service.host import TargetSystem, run
 from agent.support.errors import Failure, InputError
 from agent.support.files import read_text, write_atomically
 from agent.support.paths import SYSTEM_CONFIG, SYSTEM_STATE
+from agent.updates.admin.handover import PLACES
 from agent.updates.signature import read_public_key
 
 USER = "edgesight"
 UNIT = Path("/etc/systemd/system") / UNIT_NAME
 RULES = Path("/etc/udev/rules.d") / RULES_NAME
 KEY = SYSTEM_CONFIG.with_name("edgesight.pub")
+ADMIN_KEY = SYSTEM_CONFIG.with_name("admin.pub")
 CACHE = Path("/var/cache/edgesight")
 
 #: The udev rules name these, so they are made where missing.
@@ -34,16 +45,25 @@ class FirstSettings:
     device_id: str | None = None
     broker: str | None = None
     key: Path | None = None
+    admin_key: Path | None = None
     #: A device's folder from `enrol`.
     folder: Path | None = None
 
 
-def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterator[str]:
+def install(
+    host: TargetSystem, first: FirstSettings, *, start: bool, upgrades: bool | None = None
+) -> Iterator[str]:
+    """Without `upgrades`, the root unit stays as it is: installed or not."""
     _check_host(host)
     # Whatever can be refused is refused before anything is changed.
     unit = unit_text()
     is_new = not host.path(SYSTEM_CONFIG).exists()
     new_files = _first_files(host, first) if is_new else {}
+    if upgrades and (host.is_image or PLACES.current.resolve() != Path(sys.prefix).resolve()):
+        raise InputError(
+            f"--upgrades: expected the release in {PLACES.current}, found another; "
+            "run deploy/install.sh --upgrades on the device, or in a chroot of its image"
+        )
 
     yield _set_up_user(host)
     for path, text in new_files.items():
@@ -51,7 +71,7 @@ def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterato
         yield f"Wrote {path}"
     if not is_new:
         _let_service_read_config(host)
-        options = "--device applies" if first.folder else "--id, --broker and --key apply"
+        options = "--device applies" if first.folder else "--id, --broker and the keys apply"
         ignored = f"; {options} only to a new one" * (first != FirstSettings())
         yield f"Kept {SYSTEM_CONFIG}{ignored}"
     for path, text in ((RULES, rules_text()), (UNIT, unit)):
@@ -59,11 +79,17 @@ def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterato
         host.path(path).chmod(0o644)
         yield f"Wrote {path}"
     host.systemctl("enable", UNIT_NAME)
+    if upgrades is False:
+        yield from _remove_upgrade_units(host)
+    elif upgrades or host.path(PLACES.proven).is_symlink():
+        yield from _add_upgrade_units(host)
     if host.is_booted:
         host.systemctl("daemon-reload")
         _apply_udev_rules()
+        if PLACES.proven.is_symlink():
+            host.systemctl("start", "--no-block", UPGRADE_UNIT_NAMES[0])
     if host.is_booted and start:
-        _restart(host)
+        restart_service(host)
         yield f"The service is running. Check it with: sudo edgesight doctor -c {SYSTEM_CONFIG}"
     else:
         yield "The service starts at the next boot"
@@ -71,6 +97,7 @@ def install(host: TargetSystem, first: FirstSettings, *, start: bool) -> Iterato
 
 def uninstall(host: TargetSystem, *, purge: bool) -> Iterator[str]:
     _check_host(host)
+    yield from _remove_upgrade_units(host)
     if host.path(UNIT).exists():
         host.systemctl("disable", *(["--now"] if host.is_booted else []), UNIT_NAME)
     own = [SYSTEM_CONFIG.parent, SYSTEM_STATE, CACHE, UNIT.with_name(f"{UNIT_NAME}.d")]
@@ -96,6 +123,27 @@ def uninstall(host: TargetSystem, *, purge: bool) -> Iterator[str]:
         yield f"Removed the user {USER}"
 
 
+def _add_upgrade_units(host: TargetSystem) -> Iterator[str]:
+    for name in UPGRADE_UNIT_NAMES:
+        unit = host.path(UNIT.with_name(name))
+        write_atomically(unit, upgrade_unit_text(name).encode())
+        unit.chmod(0o644)
+        yield f"Wrote {UNIT.with_name(name)}"
+    host.systemctl("enable", *UPGRADE_UNIT_NAMES)
+    # Only a release that has passed its probation moves this link.
+    if not (proven := host.path(PLACES.proven)).is_symlink():
+        proven.symlink_to(host.path(PLACES.current).readlink())
+
+
+def _remove_upgrade_units(host: TargetSystem) -> Iterator[str]:
+    for name in UPGRADE_UNIT_NAMES:
+        if (unit := host.path(UNIT.with_name(name))).exists():
+            host.systemctl("disable", *(["--now"] if host.is_booted else []), name)
+            unit.unlink()
+            yield f"Removed {UNIT.with_name(name)}"
+    host.path(PLACES.proven).unlink(missing_ok=True)
+
+
 def _check_host(host: TargetSystem) -> None:
     if not (host.root / "etc/passwd").exists():
         raise InputError(f"{host.root}: expected the root of a Linux system, found no etc/passwd")
@@ -119,13 +167,16 @@ def _first_files(host: TargetSystem, first: FirstSettings) -> dict[Path, str]:
     if first.key:
         files[KEY] = read_public_key(first.key).text()
         values["updates.trusted_keys"] = [str(KEY)]
+    if first.admin_key:
+        files[ADMIN_KEY] = read_public_key(first.admin_key).text()
+        values["updates.admin_keys"] = [str(ADMIN_KEY)]
     # The config comes last: once it exists, the rest is taken as done.
     return {**files, SYSTEM_CONFIG: config_text(values)}
 
 
 def _enrolled_files(folder: Path, first: FirstSettings) -> dict[Path, str]:
     if first != FirstSettings(folder=folder):
-        raise InputError("--device: expected it alone, found --id, --broker or --key beside it")
+        raise InputError("--device: expected it alone, found --id, --broker or a key beside it")
     config = folder / SYSTEM_CONFIG.name
     if not (config.is_file() and load_config(config).settings.device.id):
         raise InputError(f"{folder}: expected one device's folder, found no config.yaml with an id")
@@ -184,7 +235,7 @@ def _apply_udev_rules() -> None:
         run("udevadm", "trigger", "--subsystem-match=usb", "--subsystem-match=apex")
 
 
-def _restart(host: TargetSystem) -> None:
+def restart_service(host: TargetSystem) -> None:
     try:
         host.systemctl("restart", UNIT_NAME)
     except Failure:

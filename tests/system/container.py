@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tomllib
@@ -100,6 +101,12 @@ class Container:
             self._nspawn.terminate()
             self._nspawn.wait(2 * PATIENCE)
             self._nspawn = None
+
+    def kill(self):
+        """Every process at once, as in a power cut, though the kernel keeps what they wrote."""
+        os.kill(self._init, signal.SIGKILL)
+        self._nspawn.wait(PATIENCE)
+        self._nspawn = None
 
     def try_run(self, script):
         enter = [find_program("nsenter"), f"--target={self._init}", "--all", "--root", "--wd"]

@@ -1,92 +1,25 @@
 """One device from its installation to its removal. Each test starts where the last one ended."""
 
-import json
 import re
-import shutil
 
 import pytest
 
-from agent.fleet.keys import write_key_pair
-from tests.harness.edgetpu import build_library, write_files
-from tests.harness.waiting import PATIENCE, wait_until
-from tests.system.container import REPOSITORY, Container, lacking
+from tests.harness.edgetpu import build_library
+from tests.harness.waiting import wait_until
+from tests.system.device import BROKER, CONFIG, INSTALL, SUBSCRIBE, label
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1800)]
-
-CONFIG = "/etc/edgesight/config.yaml"
-# The container's own Mosquitto, on its own loopback.
-BROKER = "mqtt://127.0.0.1:1883"
-SUBSCRIBE = f"mosquitto_sub -C 1 -W 5 -L {BROKER}/edgesight/porch"
-INSTALL = "/src/deploy/install.sh"
-
-
-class Device(Container):
-    def hear(self, topic, condition=lambda _: True):
-        def fitting():
-            done = self.try_run(f"{SUBSCRIBE}/{topic}")
-            self.last = json.loads(done.stdout) if done.stdout else done.stderr
-            return self.last if done.stdout and condition(self.last) else None
-
-        return wait_until(fitting, lambda: f"{topic}; the last was {self.last}", 2 * PATIENCE)
-
-    def result(self, condition=lambda _: True):
-        return self.hear("camera/front/result", lambda r: "delayed" not in r and condition(r))
-
-    def show(self, name):
-        return self.run(f"systemctl show --value --property {name} edgesight")
-
-    def edit(self, path, pattern, replacement):
-        text, count = re.subn(pattern, replacement, self.path(path).read_text(), count=1)
-        assert count, pattern
-        self.path(path).write_text(text)
-
-    @property
-    def journal(self):
-        return self.try_run("journalctl -u edgesight --no-pager -o cat").stdout
-
-
-def label(result):
-    return result["results"][0]["label"]
-
-
-@pytest.fixture(scope="module")
-def device(tmp_path_factory):
-    if reason := lacking():
-        pytest.exit(reason, 1)
-    device = Device(tmp_path_factory.mktemp("system") / "root")
-    try:
-        for name in ("agent", "edgesight", "deploy", "systemd"):
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(REPOSITORY / name, device.path("/src") / name, True, ignore)
-        for name in ("pyproject.toml", "README.md", "LICENSE", "config.yaml"):
-            shutil.copy(REPOSITORY / name, device.path("/src"))
-        write_files(device.path("/srv/files"))
-        write_key_pair(device.path("/root"))
-        device.boot()
-        yield device
-    finally:
-        device.halt()
-        shutil.rmtree(device.root)
-
-
-@pytest.fixture(autouse=True)
-def journal_on_failure(device):
-    yield
-    print(device.journal[-3000:])
-    assert "Traceback" not in device.journal
 
 
 def test_one_command_installs_and_results_arrive(device):
     device.run(f"umask 077; {INSTALL} --broker={BROKER} --key /root/edgesight.pub --no-start")
     assert 'id: "porch"' in device.path(CONFIG).read_text()
-    # There is no camera here, and no network to fetch the catalogue's model over.
-    device.edit(CONFIG, r"catalog: \S+", "path: /srv/files/plain/model.tflite")
-    device.edit(CONFIG, r"source: 0", "source: /srv/files/red.png\n    loop: true")
-    device.edit(CONFIG, r"#\s+probation: \d+", "  probation: 2")
+    device.look_at_a_red_picture()
     device.run("systemctl start edgesight")
     assert label(device.result()) == "red"
     wait_until(lambda: device.show("StatusText").startswith("ok: front"), "a status line")
     assert device.run(f"stat -c %U /proc/{device.show('MainPID')}") == "edgesight"
+    assert device.run("ls /etc/systemd/system | grep edgesight") == "edgesight.service"
 
 
 def test_the_sandbox_is_tight_and_lets_devices_through(device):

@@ -76,10 +76,18 @@ class Journal(Struct, frozen=True, kw_only=True):
 
     standing: Standing | None = None
     highest_version: int = 0
-    #: Folders. They are set from before the service is stopped until all is tidied.
+    #: Grows with each write.
+    count: int = 0
+    #: Set from the start until all is tidied.
     old_release: str | None = None
+    #: Set from before the service is stopped.
     new_release: str | None = None
     state_dir: str | None = None
+    #: Folders of pictures in the state folder.
+    spared: tuple[str, ...] = ()
+
+    def only(self, standing: Standing) -> "Journal":
+        return Journal(standing=standing, highest_version=self.highest_version, count=self.count)
 
 
 class Proof(Struct, frozen=True, kw_only=True):
