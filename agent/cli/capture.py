@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from agent.cli.options import FILE, Number, config_option
+from agent.cli.options import FILE, F, Number, config_option
 from agent.config.loading import load_config
 from agent.config.model import BareName
 from agent.config.settings import Settings
@@ -20,12 +20,7 @@ from agent.support.files import write_atomically
 from agent.teach.examples import class_folder
 from agent.updates.effective import effective_settings
 
-
-@click.command("capture")
-@click.argument("label")
-@config_option
-@click.option("--camera", metavar="NAME", help="Needed when the config has several.")
-@click.option(
+folder_option = click.option(
     "-o",
     "--output",
     type=FILE,
@@ -34,22 +29,43 @@ from agent.updates.effective import effective_settings
     metavar="FOLDER",
     help="Holds a folder for each class.",
 )
-@click.option(
-    "--count", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Pictures."
-)
-@click.option(
-    "--interval",
-    type=Number(0, 86_400),
-    default=1.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="Between two pictures.",
-)
-@click.option(
-    "--crop",
-    metavar="OBJECT",
-    help="Save each object with this label, cut out as `classify` would, and wait for enough.",
-)
+
+
+def capture_options(function: F) -> F:
+    """Shared with `remote capture`."""
+    for option in (
+        click.option(
+            "--crop",
+            metavar="OBJECT",
+            help="Save each object with this label, cut out as `classify` would, and wait for "
+            "enough.",
+        ),
+        click.option(
+            "--interval",
+            type=Number(0, 86_400),
+            default=1.0,
+            show_default=True,
+            metavar="SECONDS",
+            help="Between two pictures.",
+        ),
+        click.option(
+            "--count",
+            type=click.IntRange(1, 10_000),
+            default=20,
+            show_default=True,
+            help="Pictures.",
+        ),
+        folder_option,
+        click.option("--camera", metavar="NAME", help="Needed when the config has several."),
+        click.argument("label"),
+    ):
+        function = option(function)
+    return function
+
+
+@click.command("capture")
+@config_option
+@capture_options
 def command(
     label: str,
     config: Path,

@@ -13,6 +13,7 @@ from typing import Any
 import click
 import msgspec
 
+from agent.cli.capture import capture_options, folder_option
 from agent.cli.doctor import show_verdicts
 from agent.cli.history_view import TIME_HELP, HistoryView, history_options
 from agent.cli.options import FILE, F, Number, broker_options, mqtt_settings
@@ -260,19 +261,8 @@ def events(**options: Any) -> Job:
     return job
 
 
-_folder_option = click.option(
-    "-o",
-    "--output",
-    type=FILE,
-    default="pictures",
-    show_default=True,
-    metavar="FOLDER",
-    help="Holds a folder for each class.",
-)
-
-
 @_request("pictures")
-@_folder_option
+@folder_option
 @click.option("--unsure", is_flag=True, help="Only pictures that were saved for save.unsure.")
 @click.option("--since", metavar="TIME", help=TIME_HELP)
 @_camera_option("Only this camera.")
@@ -297,33 +287,24 @@ def pull(
 
 
 @_request("pictures")
-@click.argument("label")
-@_camera_option("Needed when the device has several.")
-@_folder_option
-@click.option(
-    "--count", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Pictures."
-)
-@click.option(
-    "--interval",
-    type=Number(0, 86_400),
-    default=1.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="Between two pictures.",
-)
-def capture(label: str, camera: str | None, output: Path, count: int, interval: float) -> Job:
+@capture_options
+def capture(
+    label: str, camera: str | None, output: Path, count: int, interval: float, crop: str | None
+) -> Job:
     """Take pictures of one class for `teach`."""
     folder = class_folder(output, to_typed(label.strip(), BareName, "LABEL"))
+    question = protocol.Capture(camera and to_typed(camera, Name, "--camera"), crop)
 
     async def job(asker: Asker) -> None:
-        due = 0.0
-        for _ in range(count):
+        due, left = 0.0, count
+        while left:
             await asyncio.sleep(due - time.monotonic())
             due = time.monotonic() + interval
-            picture = await asker.ask(protocol.Snapshot(camera), protocol.Picture)
-            name = f"{asker.device}-{picture.camera}-{datetime.now():%Y%m%d-%H%M%S-%f}.jpg"
-            write_atomically(folder / name, picture.jpeg)
-            click.echo(folder / name)
+            for picture in (await asker.ask(question, list[protocol.Picture]))[:left]:
+                name = f"{asker.device}-{picture.camera}-{datetime.now():%Y%m%d-%H%M%S-%f}.jpg"
+                write_atomically(folder / name, picture.jpeg)
+                click.echo(folder / name)
+                left -= 1
 
     return job
 

@@ -59,6 +59,13 @@ class Snapshot(Question, frozen=True):
     max_width: Annotated[int, Meta(ge=16, le=8192)] | None = None
 
 
+class Capture(Question, frozen=True):
+    needs = "pictures"
+    camera: Name | None = None
+    #: A picture of each object with this label, in place of the whole frame.
+    crop: str | None = None
+
+
 class Events(Question, frozen=True):
     needs = "history"
     query: Query
@@ -94,7 +101,7 @@ class Tidy(Question, frozen=True):
     dry_run: bool = False
 
 
-_AnyQuestion = Logs | Doctor | Restart | Snapshot | Events | Totals | Files | Read | Tidy
+_AnyQuestion = Logs | Doctor | Restart | Snapshot | Capture | Events | Totals | Files | Read | Tidy
 
 
 class LogText(Struct):

@@ -26,6 +26,10 @@ def footfall(tmp_path, broker, make_daemon):
         left = 20 + 10 * step
         cv2.imwrite(str(frames / f"{step:02}.png"), blob_frame((left, 80, left + 50, 160)))
     write_key_pair(tmp_path / "keys")
+    corner = {"corner": [[0.8, 0], [1, 0], [1, 0.2], [0.8, 0.2]]}
+    view = blob_frame((20, 80, 70, 160))
+    view[:40, 270:] = 255
+    cv2.imwrite(str(tmp_path / "yard.png"), view)
     gate = {"gate": [[0.5, 0], [0.5, 1]]}
     return make_daemon(
         broker,
@@ -34,7 +38,12 @@ def footfall(tmp_path, broker, make_daemon):
         models={"default": {"path": blob_detector(tmp_path / "blob.tflite", "=1+1")}},
         cameras={
             "door": {"source": video(frames), "lines": gate, "confirm": 0, "realtime": False},
-            "yard": {"source": frames / "00.png", "loop": True, "max_fps": 2, "save": True},
+            "yard": {
+                "source": tmp_path / "yard.png",
+                "loop": True,
+                "save": True,
+                "privacy": corner,
+            },
         },
     )
 
@@ -75,6 +84,11 @@ def test_a_device_is_looked_after_through_the_broker(footfall, broker, tmp_path)
 
     [pulled] = remote("pull", "-o", tmp_path / "pulled").check().splitlines()
     assert pulled.startswith(str(tmp_path / "pulled/=1+1/porch-yard-"))
+    for path in (clean, pulled):
+        assert cv2.imread(str(path))[:40, 270:].max() < 20, "the private corner is black"
+    options = ("--camera", "yard", "--crop", "=1+1", "--count", 1, "-o", tmp_path / "crops")
+    [crop] = remote("capture", "blob", *options).check().splitlines()
+    assert cv2.imread(crop).shape[1] < 160
     assert "camera yard" in remote("doctor").out
 
     # A crash, and then a restart by request: neither loses the log or the total.

@@ -34,7 +34,15 @@ async def answer(question: protocol.Question, device: RunningDevice) -> object:
                 asyncio.get_running_loop().call_later(RESTART_DELAY_SECONDS, device.restart)
             return device.boot
         case protocol.Snapshot():
-            return await _take_picture(question, device)
+            camera = _one_camera(question.camera, device)
+            view: View = "annotated" if question.annotate else "plain"
+            return protocol.Picture(camera, await device.picture(camera, view, question.max_width))
+        case protocol.Capture():
+            camera = _one_camera(question.camera, device)
+            if question.crop is None:
+                return [protocol.Picture(camera, await device.picture(camera, "plain"))]
+            crops = await device.crops(camera, question.crop)
+            return [protocol.Picture(camera, jpeg) for jpeg in crops]
         case protocol.Events():
             history = await _history(device)
             return await abandonable(lambda: history.events(question.query, question.after))
@@ -51,13 +59,12 @@ async def answer(question: protocol.Question, device: RunningDevice) -> object:
     raise AssertionError(question)
 
 
-async def _take_picture(question: protocol.Snapshot, device: RunningDevice) -> protocol.Picture:
+def _one_camera(named: str | None, device: RunningDevice) -> str:
     cameras = list(device.settings.cameras)
-    camera = question.camera or (cameras[0] if len(cameras) == 1 else "nothing")
+    camera = named or (cameras[0] if len(cameras) == 1 else "nothing")
     if camera not in cameras:
         raise Failure(f"--camera: expected one of {', '.join(cameras) or 'none'}, found {camera}")
-    view: View = "annotated" if question.annotate else "plain"
-    return protocol.Picture(camera, await device.picture(camera, view, question.max_width))
+    return camera
 
 
 async def _history(device: RunningDevice) -> HistoryFile:
