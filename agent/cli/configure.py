@@ -50,7 +50,7 @@ from agent.updates.admin.settings import camera_of, check_key
 @stage_options
 @admin_options
 def command(**options: Any) -> None:
-    """Change camera sources, the broker or updates.allow, signed by an admin key.
+    """Change camera sources or the broker, with an admin key.
 
     Every value is encrypted for its device. One that is not back on a broker with its cameras
     working returns to what it had. Exit status: 0 done, 1 failed, 2 bad input, 3 still pending.

@@ -19,7 +19,7 @@ from agent.updates.store import Store
 @click.command()
 @config_option
 def command(config: Path) -> None:
-    """Forget the pushed overlay and its version, and an admin's settings.
+    """Forget the pushed overlay and an admin's settings.
 
     The device goes back to its own config file: at once if it is running, else at its next start.
     Keys that an admin added or revoked stay so.

@@ -24,7 +24,7 @@ from agent.fleet.admin_changes import UpgradeChange
 @stage_options
 @admin_options
 def command(**options: Any) -> None:
-    """Install another release of edgesight on devices, signed by an admin key.
+    """Install another release on devices, with an admin key.
 
     A device whose new release does not start, connect and give results returns to the old one.
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,8 @@ from agent.fleet.keys import write_key_pair
 from tests.harness.programs import need_program
 from tests.harness.waiting import free_port
 from tests.updates import models
+
+ACL = Path(__file__).parents[2] / "deploy/mosquitto/edgesight.acl"
 
 
 def label(result):
@@ -51,7 +54,8 @@ def test_a_device_moves_to_another_broker_or_comes_back(site, make_broker, tmp_p
     subprocess.run(
         [need_program("mosquitto_passwd"), "-c", "-b", passwords, "porch", "007#x"], check=True
     )
-    new = make_broker(f"password_file {passwords}").start()
+    subprocess.run(["mosquitto_passwd", "-b", passwords, "operator.main", "op"], check=True)
+    new = make_broker(f"password_file {passwords}\nacl_file {ACL}", anonymous=False).start()
     login = ("--set", f"mqtt.url={new.url}", "--set", "mqtt.username=porch", "--within", 3)
     for wrong in (
         ("--set", f"mqtt.url=mqtt://127.0.0.1:{free_port()}", "--within", 1),
@@ -63,11 +67,12 @@ def test_a_device_moves_to_another_broker_or_comes_back(site, make_broker, tmp_p
 
     assert configure(site, *login, "--set", "mqtt.password=007#x")[0] == 0
     site.daemon.kill()
-    site.listener = new.subscriber(site.topic("#"))
+    site.listener = new.subscriber(site.topic("#"), username="operator.main", password="op")
     site.start()
     assert "007#x" not in site.daemon.log
 
     # The sealed password is carried over, though the tool cannot read it.
+    new.url = new.url.replace("//", "//operator.main:op@")
     status, record = configure(site, "--set", "updates.allow=[doctor]", broker=new)
     assert (status, record["reason"]) == (0, "keeps mqtt.url, mqtt.username, mqtt.password")
 

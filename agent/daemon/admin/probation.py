@@ -1,7 +1,6 @@
 """Whether a device does its job on new settings or a new release."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator, Collection
 
@@ -20,15 +19,17 @@ STARTING_SECONDS = 30.0
 _WORKING = ("running", "paused", "waiting")
 
 
-async def working_cameras(device: RunningDevice) -> list[str]:
-    """One that is broken already is not held against a change."""
+async def working_cameras(device: RunningDevice, *, results: bool) -> list[str]:
+    """What is broken already is not held against a change. With `results`, that includes models."""
+    working = [state for state in _WORKING if not (results and state == "waiting")]
     deadline = time.monotonic() + STARTING_SECONDS
     while True:
-        cameras = device.state().cameras
+        state = device.state()
+        cameras = state.cameras
         starting = any(camera.state == "starting" for camera in cameras.values())
-        loading = any(model.state == "loading" for model in device.state().models.values())
+        loading = any(model.state == "loading" for model in state.models.values())
         if not (starting or loading) or time.monotonic() > deadline:
-            return [name for name, camera in cameras.items() if camera.state in _WORKING]
+            return [name for name, camera in cameras.items() if camera.state in working]
         await asyncio.sleep(POLL_SECONDS)
 
 
@@ -63,8 +64,7 @@ class Probation:
                 yield lacking
         finally:
             self._link.unsubscribe(topic)
-            with contextlib.suppress(ValueError):
-                self._device.on_observed.remove(self._observed)
+            self._device.on_observed.remove(self._observed)
 
     def _heard(self, message: Message) -> None:
         # A broker may take the login, and silently deny the topics that could undo the change.
@@ -93,7 +93,7 @@ class Probation:
         if camera.state not in _WORKING:
             causes = (line for line in state.problems if line.startswith(f"camera {name}:"))
             return next(causes, f"camera {name} is {camera.state}")
-        if not (self._wants_results and camera.model) or camera.state == "paused":
+        if not self._wants_results or camera.state == "paused":
             return None
         if camera.state == "waiting":
             return f"camera {name} has no model running"

@@ -50,7 +50,8 @@ class AdminService:
         log.info("admin settings are sealed for device key %s", self._reporter.status().device_key)
         self.listen()
         async with asyncio.TaskGroup() as group:
-            for kind in Kind:
+            # An upgrade that has just started this release must be the first to claim its turn.
+            for kind in reversed(Kind):
                 group.create_task(self._serve(kind, group))
             while True:
                 await asyncio.sleep(RETRY_SECONDS)

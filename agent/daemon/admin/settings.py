@@ -69,7 +69,7 @@ async def _begin(admin: AdminContext, taken: Taken, document: SettingsDocument) 
         code = Code.NOT_ALLOWED if isinstance(error, NotAllowed) else Code.INVALID
         raise PushProblem(code, str(error)) from None
     changed = [name for name in new if name in old and new[name].source != old[name].source]
-    cameras = tuple(dict.fromkeys((*changed, *await working_cameras(admin.device))))
+    cameras = tuple(dict.fromkeys((*changed, *await working_cameras(admin.device, results=False))))
     begun = replace(taken, cameras=cameras)
     # Stored first: settings that bring the device down must not be tried at every start.
     if not await state.commit(

@@ -115,7 +115,7 @@ async def _follow(admin: AdminContext, taken: Taken) -> Standing:
 
 async def _ask(admin: AdminContext, taken: Taken) -> None:
     state = admin.state
-    asked = replace(taken, cameras=tuple(await working_cameras(admin.device)))
+    asked = replace(taken, cameras=tuple(await working_cameras(admin.device, results=True)))
     # The next release learns from the record what it has to prove.
     if not await state.commit(
         lambda r: r.with_latest(KIND, asked).moved(KIND, PushState.TESTING, None, "installing")

@@ -101,7 +101,7 @@ def _run(failure: str, *command: str) -> None:
     try:
         done = subprocess.run(
             command,
-            env={**os.environ, "PIP_CONFIG_FILE": os.devnull, "NOTIFY_SOCKET": ""},
+            env={**os.environ, "PIP_CONFIG_FILE": os.devnull},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

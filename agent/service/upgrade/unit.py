@@ -20,6 +20,8 @@ def run_unit(*, only_recover: bool) -> None:
     # install.sh takes the same lock, and its restart of the service waits for this unit's start.
     lock = os.open(PLACES.prefix, os.O_RDONLY | os.O_DIRECTORY)
     notifier = Notifier()
+    # systemctl would report its own failures there.
+    os.environ.pop("NOTIFY_SOCKET", None)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
