@@ -104,7 +104,7 @@ def test_upgrades_are_off_until_asked_for(device):
     device.run("""
         edgesight service install --upgrades
         systemd-analyze verify edgesight-upgrade.service edgesight-upgrade.path
-        systemd-run --unit=recorder -p StandardError=journal -p StandardOutput=append:/root/results \
+        systemd-run -u recorder -p StandardError=journal -p StandardOutput=append:/root/results \
             mosquitto_sub -q 1 -t edgesight/porch/camera/front/result
     """)
     device.hear("admin/status", lambda status: status["upgrades"])
