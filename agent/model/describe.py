@@ -19,7 +19,7 @@ from agent.model.labels.sources import find_labels, settle_labels
 from agent.model.preprocess.feeding import given, settle_feeding
 from agent.model.spec import ModelSpec, Origin, Value
 from agent.model.tensors import read_input, read_outputs, refuse_unusable
-from agent.model.unusable import refuse_audio_features
+from agent.model.unusable import check_for_audio
 from agent.support.errors import InputError
 from agent.support.files import read_bounded
 from agent.tflite.archive import read_archive
@@ -75,12 +75,12 @@ def describe_file(
         refuse_unusable(graph, metadata)
         tensor, picture, batch = read_input(graph, settings.preprocess)
         outputs = read_outputs(graph, file.path, tensor.shape, batch, runtime)
-        refuse_audio_features(tensor, picture, settings)
         if any(0 in output.shape for output in outputs) and len(outputs) == 1:
             raise InputError(f"expected values in the output, found {outputs[0]}")
         evidence = Evidence(
             graph, metadata, file.archive, bundle.side_files, settings, tensor, picture, outputs
         )
+        check_for_audio(evidence)
         evidence.labels = find_labels(evidence)
         return with_filters(_specify(file, evidence, recognise(evidence), batch), settings)
     except InputError as error:

@@ -88,8 +88,8 @@ class Evidence:
         operator = self.source(self.graph.outputs[position], _KEEPING_RANGE)[1]
         return operator.name if operator else "no operator"
 
-    def joined_parts(self) -> list[tuple[str, int]]:
-        """The operator and last axis of each tensor that was joined to make the first output."""
+    def joined_parts(self) -> list[tuple[str, Shape]]:
+        """The operator and shape of each tensor that was joined to make the first output."""
         parts, pending = [], [self.graph.outputs[0]]
         for _ in range(_MOST_PARTS):
             if not pending:
@@ -97,8 +97,8 @@ class Evidence:
             tensor, operator = self.source(pending.pop())
             if operator and operator.name == "CONCATENATION":
                 pending += operator.inputs
-            elif operator and (shape := self.graph.tensors[tensor].shape):
-                parts.append((operator.name, shape[-1]))
+            elif operator:
+                parts.append((operator.name, self.graph.tensors[tensor].shape))
         return parts
 
     def computed_quantization(self, position: int = 0) -> Quantization | None:

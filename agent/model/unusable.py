@@ -1,8 +1,6 @@
 """Models that load, or nearly, and yet can give no right answer about a picture."""
 
-from agent.config.model import ModelSettings
-from agent.model.evidence import refuse
-from agent.model.spec import InputPicture, TensorSpec
+from agent.model.evidence import Evidence, refuse
 
 #: Operators that only another maker's hardware or library has: what it is, and the remedy.
 _FOREIGN_OPERATORS = {
@@ -30,25 +28,23 @@ def refuse_by_operators(names: set[str]) -> None:
         )
 
 
-def refuse_audio_features(
-    tensor: TensorSpec, picture: InputPicture, settings: ModelSettings
-) -> None:
+def check_for_audio(evidence: Evidence) -> None:
     """A spectrogram is shaped like a grey picture. Who says how to feed or read it knows better."""
+    tensor, picture, settings = evidence.input, evidence.picture, evidence.settings
     feeding = settings.preprocess
-    if picture.channels > 1 or picture.width == picture.height:
+    told = settings.decoder or feeding.preset or (feeding.mean, feeding.std) != (None, None)
+    if picture.channels > 1 or told:
         return
-    if settings.decoder or feeding.preset or (feeding.mean, feeding.std) != (None, None):
-        return
+    remedy = "if it does take pictures, set `preprocess.mean` and `preprocess.std`"
     low, high = tensor.real_range or (0, 0)
     sides = {picture.width, picture.height}
     # Pixels less their mean still lie about evenly round zero, or span all 255 levels.
     if low < -10 and high < -low / 2 and not 240 < high - low < 270:
         clue = f"holds {low:.3g} to {high:.3g}, which is no range of pixels"
-    elif sides & _AUDIO_FRAMES and sides & _AUDIO_FEATURES:
-        clue = "is shaped like a spectrogram"
-    else:
-        return
-    refuse(
-        f"probably an audio model (its input {tensor} {clue})",
-        "if it does take pictures, set `preprocess.mean` and `preprocess.std`",
-    )
+        refuse(f"probably an audio model (its input {tensor} {clue})", remedy)
+    if sides & _AUDIO_FRAMES and sides & _AUDIO_FEATURES:
+        refuse(f"probably an audio model (its input {tensor} is a spectrogram's size)", remedy)
+    if max(sides) > 2 * min(sides):
+        evidence.warnings.append(
+            f"assumed that the narrow input {tensor} is a grey picture, and not audio; {remedy}"
+        )

@@ -75,6 +75,17 @@ def test_by_output_shapes(tmp_path, outputs, name):
     assert name in refusal(path)
 
 
+def test_a_narrow_grey_input_may_be_audio(tmp_path):
+    assert "not audio" in load(giving(tmp_path, [[0, 1]], shape=(1, 61, 20, 1))).spec.warnings[0]
+
+
+def test_nanodet_with_its_own_classes(tmp_path):
+    export = Export(YOLO_INPUT)
+    parts = [export.fixed(np.zeros((1, width, CELLS))) for width in (3, 32)]
+    rows = export.transpose(export.concatenation(parts, 1), (0, 2, 1))
+    assert "a NanoDet detector" in refusal(export.save(tmp_path, rows))
+
+
 def test_audio(tmp_path):
     assert "audio" in refusal(giving(tmp_path, [[0, 1]], shape=(1, 15600)))
     assert "audio" in refusal(giving(tmp_path, [[0, 1]], shape=(15600,), name="waveform_binary"))

@@ -20,6 +20,7 @@ from agent.support.errors import InputError
 _WHY = "Darknet convention"
 _STRIDES = (4, 8, 16, 32, 64)
 _USUAL_ANCHORS = (3, 5)  # in each grid
+_VOC_CLASSES = 21  # a coarse DeepLab has as many values as three anchors of two classes
 _FEWEST_VALUES = 6  # a box, objectness and one class
 
 
@@ -99,7 +100,8 @@ def _looks_like_it(evidence: Evidence, axis: int) -> bool:
     if not (raw and stride in _STRIDES and _anchor_counts(evidence, shape[axis])):
         return False
     leaky = any(operator.name == "LEAKY_RELU" for operator in evidence.graph.operators)
-    return bool(evidence.labels) or stride >= (8 if leaky else 16)
+    finest = 8 if leaky else 32 if shape[axis] == _VOC_CLASSES else 16
+    return bool(evidence.labels) or stride >= finest
 
 
 class Darknet(Detector):

@@ -29,6 +29,7 @@ from agent.model.tasks import Task
 from agent.support.errors import Failure, InputError
 
 _COARSEST_SEGMENTATION = 16
+_FINEST_DETECTOR = 8
 _CELLS = {"scores": "class scores", "indices": "class indices", "foreground": "one score"}
 LEAST_AREA = 0.001  # of the picture; less than this is speckle
 _SCORED_PIXELS = 1024  # a class's score is a mean over about this many of its pixels
@@ -94,7 +95,10 @@ def _decoder(evidence: Evidence, form: str, reason: str, stride: float | None) -
     shown = form == "indices" or evidence.scoring_operator() == "SOFTMAX" or evidence.labels
     if shown or stride == 1 or len(evidence.outputs[0].shape) != 4:
         return evidence.because("segmentation", reason)
-    return evidence.guess("segmentation", reason, heat_maps="a heat map for each keypoint")
+    others = {"heat_maps": "a heat map for each keypoint"}
+    if stride and stride >= _FINEST_DETECTOR:
+        others["darknet"] = "a YOLO grid"
+    return evidence.guess("segmentation", reason, **others)
 
 
 def _label_axis(evidence: Evidence, shape: Shape) -> int:

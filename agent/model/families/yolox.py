@@ -15,7 +15,7 @@ from agent.model.family import Details, Family
 from agent.model.findings import Findings
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.preprocess.presets import RAW
-from agent.model.spec import ModelSpec, Origin, Value
+from agent.model.spec import ModelSpec, Origin, Shape, Value
 from agent.model.tasks import Task
 
 _WHY = "YOLOX convention"
@@ -40,16 +40,21 @@ def recognise(evidence: Evidence) -> Reading | None:
     decoded = "MUL" in operators and any(op.name == "EXP" for op in evidence.graph.operators)
     decoder = evidence.because("yolox", f"a box, objectness and scores for each of {rows} cells")
     if not evidence.forced:
-        raw = "LOGISTIC" in operators and ("CONV_2D", 4) in parts
-        usual_yolo = (rows, values) == (USUAL_FINAL_DETECTIONS, 6) or values == rows
-        if (usual_yolo and not raw) or export_notes(evidence) or evidence.label_count == values - 4:
-            return None
-        if not (raw or decoded):
+        boxes = any(name == "CONV_2D" and shape[-1:] == (4,) for name, shape in parts)
+        if not ((boxes and "LOGISTIC" in operators) or decoded):
+            usual_yolo = (rows, values) == (USUAL_FINAL_DETECTIONS, 6) or values == rows
+            if usual_yolo or export_notes(evidence) or evidence.label_count == values - 4:
+                return None
             _refuse_others(evidence, values, parts)
             others = {"yolov5": "boxes that are already decoded, as YOLOv6 gives"}
             if values == 6:
                 others["yolo_end2end"] = "finished detections"
-            decoder = evidence.guess("yolox", "one row for each grid cell", **others)
+            why = "one row for each grid cell"
+            if values > _NANODET_BOX_VALUES and not evidence.labels:
+                why += ", which NanoDet also has, and that is not supported"
+            decoder = evidence.guess("yolox", why, **others)
+        elif export_notes(evidence):
+            return None
     logits = operators == {"CONV_2D"}
     return Reading(
         "YOLOX",
@@ -67,13 +72,11 @@ def recognise(evidence: Evidence) -> Reading | None:
     )
 
 
-def _refuse_others(evidence: Evidence, values: int, parts: list[tuple[str, int]]) -> None:
+def _refuse_others(evidence: Evidence, values: int, parts: list[tuple[str, Shape]]) -> None:
     output, classes = evidence.outputs[0], evidence.label_count or _COCO_CLASSES
-    widths = {width for _, width in parts}
-    if values - classes == _NANODET_BOX_VALUES or widths == {
-        _NANODET_BOX_VALUES,
-        values - _NANODET_BOX_VALUES,
-    }:
+    halves = (_NANODET_BOX_VALUES, values - _NANODET_BOX_VALUES)
+    joined = len(parts) > 1 and all(any(n in shape[1:] for _, shape in parts) for n in halves)
+    if values - classes == _NANODET_BOX_VALUES or (joined and classes != values - 5):
         refuse(f"a NanoDet detector ({output})", "export a YOLO or YOLOX model")
     if {name for name, _ in parts} & {"MUL", "DIV"}:
         refuse(
