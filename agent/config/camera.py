@@ -34,6 +34,19 @@ class SnapshotSettings(Section, frozen=True):
     quality: Quality = 80
     #: The least seconds between two snapshots.
     interval: Seconds = 0.0
+    #: One picture for each track that has such an event: its best, in place of the event's own.
+    best: bool = False
+    #: Only the object and a margin round it.
+    crop: bool = False
+
+
+class ClipSettings(Section, frozen=True):
+    """Which events are kept on the device as video."""
+
+    before: Annotated[float, Meta(ge=0, le=30)] = 5.0
+    after: Annotated[float, Meta(ge=0, le=30)] = 5.0
+    events: tuple[EventType, ...] = ARRIVALS
+    labels: Labels = ()
 
 
 class SaveSettings(Section, frozen=True):
@@ -113,6 +126,7 @@ class CameraSettings(Section, frozen=True):
     decoder: Literal["auto", "software"] = "auto"
     #: How many first days later ones are compared with; 0 keeps no such history.
     drift: Annotated[float, Meta(ge=0, le=365)] = 3.0
+    clips: bool | ClipSettings = False
 
     def __post_init__(self) -> None:
         if self.crop and (self.crop[0] >= self.crop[2] or self.crop[1] >= self.crop[3]):

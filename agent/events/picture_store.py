@@ -1,4 +1,4 @@
-"""A size-capped folder of JPEGs, written off the inference thread."""
+"""A size-capped folder of pictures and clips, written off the inference thread."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ RESERVED_BYTES = 100 * 2**20
 FLUSH_SECONDS = 3.0
 
 # Only files named like this are ever counted or deleted.
-_OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z_\d+_[\w-]*\.jpg")
+_OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z_\d+_[\w-]*\.(jpg|mp4)")
 _DRAFT = ".draft"
 
 
@@ -31,17 +31,23 @@ class PictureStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.problem: str | None = None
-        self._waiting: queue.Queue[tuple[str, bytes, int]] = queue.Queue(MAX_WAITING)
+        self._waiting: queue.Queue[tuple[str, Callable[[], bytes], int]] = queue.Queue(MAX_WAITING)
         self._files: deque[tuple[str, int]] | None = None
         self._bytes = 0
         threading.Thread(target=self._run, name="save", daemon=True).start()
 
-    def save(self, name: str, encode: Callable[[], bytes], cap: int, patience: float) -> bool:
-        """False if the disk is so far behind that the picture was not taken on."""
+    def save(
+        self, name: str, encode: Callable[[], bytes], cap: int, patience: float, later: bool = False
+    ) -> bool:
+        """False if the disk is so far behind that the file was not taken on.
+
+        With `later`, it is encoded on the store's thread. A picture is not, as it holds its frame.
+        """
         try:
             if self._waiting.full() and not patience:
                 raise queue.Full
-            self._waiting.put((name, encode(), cap), timeout=patience)
+            content = b"" if later else encode()
+            self._waiting.put((name, encode if later else lambda: content, cap), timeout=patience)
         except queue.Full:
             log.warning("%s: pictures come faster than they can be saved", self.folder)
             return False
@@ -56,34 +62,36 @@ class PictureStore:
     def _run(self) -> None:
         while True:
             try:
-                self._write(*self._waiting.get())
+                name, encode, cap = self._waiting.get()
+                self._write(name, encode(), cap)
                 self.problem = None
             except (OSError, Failure) as error:
                 self.problem = f"cannot save pictures: {one_line(error)}"
                 log.warning("%s", self.problem)
+            del encode  # a clip's packets
             self._waiting.task_done()
 
-    def _write(self, name: str, jpeg: bytes, cap: int) -> None:
-        if len(jpeg) > cap:
-            raise Failure("a single picture is larger than save.max_mb")
+    def _write(self, name: str, content: bytes, cap: int) -> None:
+        if len(content) > cap:
+            raise Failure("a single picture or clip is larger than save.max_mb")
         self.folder.mkdir(parents=True, exist_ok=True)
         # The oldest file's absence means that someone has been tidying up.
         if not self._files or not (self.folder / self._files[0][0]).exists():
             self._files = self._scan()
             self._bytes = sum(size for _, size in self._files)
         files = self._files
-        shortfall = RESERVED_BYTES + len(jpeg) - shutil.disk_usage(self.folder).free
+        shortfall = RESERVED_BYTES + len(content) - shutil.disk_usage(self.folder).free
         if shortfall > self._bytes:
             raise Failure(f"{self.folder}: less than {RESERVED_BYTES // 2**20} MB is free")
-        room = min(cap - len(jpeg), self._bytes - shortfall)
+        room = min(cap - len(content), self._bytes - shortfall)
         while files and (self._bytes > room or len(files) >= MAX_FILES):
             (self.folder / files[0][0]).unlink(missing_ok=True)
             self._bytes -= files.popleft()[1]
         draft = self.folder / _DRAFT
-        draft.write_bytes(jpeg)
+        draft.write_bytes(content)
         draft.replace(self.folder / name)
-        files.append((name, len(jpeg)))
-        self._bytes += len(jpeg)
+        files.append((name, len(content)))
+        self._bytes += len(content)
 
     def _scan(self) -> deque[tuple[str, int]]:
         with os.scandir(self.folder) as entries:

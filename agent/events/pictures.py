@@ -2,36 +2,52 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import cv2
+from msgspec import UNSET
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.events.durations import lasted
-from agent.events.picture_store import store_for
-from agent.messages.payloads import Event, timestamp
+from agent.events.picture_store import PictureStore, store_for
+from agent.messages.payloads import Box, Event, timestamp
 from agent.model.findings import Findings
 from agent.support.saved_names import label_in_name
-from agent.video.frames import Frame, shrink
+from agent.video.frames import Frame, Size, shrink
 
 #: A file read at full speed waits this long for the disk. A live camera never does.
 SAVE_PATIENCE_SECONDS = 2.0
+#: Round a cropped object, as a share of its longer side.
+CROP_MARGIN = 0.15
 
 
 class PictureTaker:
-    def __init__(self, camera_name: str, settings: CameraSettings, state_dir: Path) -> None:
+    def __init__(
+        self, camera_name: str, settings: CameraSettings, state_dir: Path, history: bool = False
+    ) -> None:
+        """With `history`, best pictures are kept on the device even if nothing else is."""
         self._settings = settings
         self._snapshot = SnapshotSettings() if settings.snapshot is True else settings.snapshot
         self._save = SaveSettings() if settings.save is True else settings.save
         self._sent_at = self._saved_at = -math.inf
-        if self._save:
-            folder = Path(self._save.folder or state_dir / "pictures")
+        self._budget = self._save or SaveSettings()
+        self._store: PictureStore | None = None
+        if self._save or settings.clips or (history and self.wants_best):
+            folder = Path(self._budget.folder or state_dir / "pictures")
             self._store = store_for(folder / camera_name)
 
     @property
     def problem(self) -> str | None:
-        return self._store.problem if self._save else None
+        return self._store.problem if self._store else None
+
+    @property
+    def wants_best(self) -> bool:
+        return bool(self._snapshot and self._snapshot.best)
+
+    def calls_for_snapshot(self, kind: str, label: str | None) -> bool:
+        rules = self._snapshot
+        return bool(rules and _is_chosen(kind, label, rules.events, rules.labels))
 
     def attach(self, frame: Frame, decoded: Findings, events: list[Event]) -> bytes | None:
         """Names this frame's pictures in its events. Returns the snapshot to send, if any."""
@@ -40,39 +56,59 @@ class PictureTaker:
         rules = self._snapshot
         if not (rules and events):
             return None
-        chosen = [
-            event
-            for event in events
-            if event.type in rules.events
-            and (not rules.labels or _among(event.label, rules.labels))
-        ]
+        chosen = chosen_events(events, rules.events, rules.labels)
+        chosen = [event for event in chosen if not rules.best or event.track is UNSET]
         if not chosen or not lasted(self._sent_at, frame.clock, rules.interval):
             return None
         self._sent_at = frame.clock
-        name = _file_name(frame, chosen[0].type, chosen[0].label)
+        name = file_name(frame, chosen[0].type, chosen[0].label)
         for event in chosen:
             event.snapshot = name
+        return self._encode_snapshot(frame, decoded, [each.box for each in chosen if each.box])
+
+    def attach_best(self, frame: Frame, decoded: Findings, event: Event) -> bytes:
+        """`frame` is the earlier one that shows the event's track best."""
+        # With the track, since one frame may be the best of several.
+        event.snapshot = name = file_name(frame, f"best-{event.track}", event.label)
+        jpeg = self._encode_snapshot(frame, decoded, [event.box] if event.box else [])
+        if saved := self.store(name, lambda: jpeg):
+            event.saved = saved
+        return jpeg
+
+    def _encode_snapshot(self, frame: Frame, decoded: Findings, boxes: list[Box]) -> bytes:
+        rules = self._snapshot or SnapshotSettings()
         drawn = decoded if rules.annotate else None
-        return encode_view(frame, drawn, self._settings, rules.max_width, rules.quality)
+        part = _round_boxes(boxes, frame.size) if rules.crop and boxes else None
+        return encode_view(frame, drawn, self._settings, rules.max_width, rules.quality, part)
+
+    def saved_as(self, name: str) -> str:
+        assert self._store
+        return f"{self._store.folder.name}/{name}"
+
+    def store(self, name: str, encode: Callable[[], bytes], later: bool = False) -> str | None:
+        """What events call the file, if it is taken on."""
+        cap = int(self._budget.max_mb * 1_000_000)
+        patience = 0 if self._settings.realtime else SAVE_PATIENCE_SECONDS
+        if self._store and self._store.save(name, encode, cap, patience, later):
+            return self.saved_as(name)
+        return None
 
     def _keep(
         self, rules: SaveSettings, frame: Frame, decoded: Findings, events: list[Event]
     ) -> None:
         if event := next((event for event in events if event.type in rules.chosen_events), None):
-            name = _file_name(frame, event.type, event.label)
+            name = file_name(frame, event.type, event.label)
         elif lasted(self._saved_at, frame.clock, rules.interval) and (why := _why(rules, decoded)):
-            name, self._saved_at = _file_name(frame, *why), frame.clock
+            name, self._saved_at = file_name(frame, *why), frame.clock
         else:
             return
         drawn = decoded if rules.annotate else None
-        if self._store.save(
-            name,
-            lambda: encode_view(frame, drawn, self._settings, None, rules.quality),
-            cap=int(rules.max_mb * 1_000_000),
-            patience=0 if self._settings.realtime else SAVE_PATIENCE_SECONDS,
+        settings = self._settings
+        if saved := self.store(
+            name, lambda: encode_view(frame, drawn, settings, None, rules.quality)
         ):
             for event in events:
-                event.saved = f"{self._store.folder.name}/{name}"
+                event.saved = saved
 
 
 def encode_view(
@@ -81,9 +117,11 @@ def encode_view(
     settings: CameraSettings,
     max_width: int | None = None,
     quality: int | None = None,
+    part: Box | None = None,
 ) -> bytes:
     """A JPEG of the frame; with `decoded`, also of its findings, zones and lines."""
-    width = min(frame.size[0], max_width or frame.size[0])
+    share = (part[2] - part[0]) / frame.size[0] if part else 1
+    width = min(frame.size[0], int(max_width / share) if max_width else frame.size[0])
     # Twice the size lets `shrink` average the pixels, where scaling at once would skip some.
     image = frame.region((0, 0, *frame.size), (width * (2 if frame.packet else 1), 1))
     image = shrink(image, (width, max(round(frame.size[1] * width / frame.size[0]), 1)))
@@ -93,10 +131,29 @@ def encode_view(
         if settings.zones or settings.lines:
             image = with_places(image, settings)
         image = annotate(image, decoded, frame.size)
+    if part:
+        left, top, right, bottom = (int(edge * width / frame.size[0]) for edge in part)
+        image = image[top : max(bottom, top + 1), left : max(right, left + 1)]
     if quality is None:
         rules = settings.snapshot
         quality = (rules if isinstance(rules, SnapshotSettings) else SnapshotSettings()).quality
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _round_boxes(boxes: list[Box], size: Size) -> Box:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    left, top, right, bottom = min(lefts), min(tops), max(rights), max(bottoms)
+    margin = round(CROP_MARGIN * max(right - left, bottom - top))
+    right, bottom = min(right + margin, size[0]), min(bottom + margin, size[1])
+    return max(left - margin, 0), max(top - margin, 0), right, bottom
+
+
+def chosen_events(events: list[Event], kinds: Iterable[str], labels: Iterable[str]) -> list[Event]:
+    return [event for event in events if _is_chosen(event.type, event.label, kinds, labels)]
+
+
+def _is_chosen(kind: str, label: str | None, kinds: Iterable[str], labels: Iterable[str]) -> bool:
+    return kind in kinds and (not labels or _among(label, labels))
 
 
 def _why(rules: SaveSettings, decoded: Findings) -> tuple[str, str] | None:
@@ -114,7 +171,7 @@ def _among(label: str | None, wanted: Iterable[str]) -> bool:
     return label is not None and label.casefold() in (name.strip().casefold() for name in wanted)
 
 
-def _file_name(frame: Frame, reason: str, label: str | None) -> str:
+def file_name(frame: Frame, reason: str, label: str | None, suffix: str = "jpg") -> str:
     """Sorts by time."""
     words = label_in_name(label)
-    return f"{re.sub('[-:]', '', timestamp(frame.time))}_{frame.index}_{reason}_{words}.jpg"
+    return f"{re.sub('[-:]', '', timestamp(frame.time))}_{frame.index}_{reason}_{words}.{suffix}"

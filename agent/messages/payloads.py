@@ -110,6 +110,7 @@ class Event(Header, kw_only=True):
     saved: str | UnsetType = UNSET
     sub_label: str | UnsetType = UNSET
     sub_score: float | UnsetType = UNSET
+    clip: str | UnsetType = UNSET
     delayed: bool | UnsetType = UNSET
 
 

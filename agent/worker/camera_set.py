@@ -33,7 +33,13 @@ class CameraSet:
     ) -> None:
         settings = first.settings
         self._setup = ReporterSetup(
-            settings.device_id, first.boot, first.started, settings.state_path, track_ids, send
+            settings.device_id,
+            first.boot,
+            first.started,
+            settings.state_path,
+            track_ids,
+            send,
+            bool(settings.history),
         )
         self._on_change = on_change
         self._dispatcher = Dispatcher()
@@ -61,7 +67,11 @@ class CameraSet:
         self._match_settings(plan.settings, {})
         self._config_version = plan.config_version
         self._dispatcher.reroute(
-            {camera.queue: _route(camera, plan, models) for camera in self._cameras.values()}
+            {
+                camera.queue: _route(camera, source, plan, models)
+                for source in self._sources.values()
+                for camera in source.cameras
+            }
         )
         for camera in self._cameras.values():
             camera.awaits_model = False
@@ -154,7 +164,9 @@ def _source_settings(users: list[CameraSettings]) -> CameraSettings:
     return msgspec.structs.replace(users[0], realtime=users[0].realtime or on_command)
 
 
-def _route(camera: Camera, plan: Configure, models: dict[str, NamedModel]) -> Route | None:
+def _route(
+    camera: Camera, source: SharedSource, plan: Configure, models: dict[str, NamedModel]
+) -> Route | None:
     named = models.get(plan.settings.model_of(camera.name) or "")
     if named is None or named.model is None:
         return None
@@ -164,4 +176,5 @@ def _route(camera: Camera, plan: Configure, models: dict[str, NamedModel]) -> Ro
         if models[name].model
     }
     analyser = Analyser(named.model, camera.settings)
-    return Route(camera.settings, analyser, named, plan.config_version, classifiers)
+    packets = None if source.private_areas else source.packets
+    return Route(camera.settings, analyser, named, plan.config_version, classifiers, packets)

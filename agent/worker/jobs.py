@@ -8,6 +8,7 @@ from agent.config.camera import CameraSettings
 from agent.messages.worker import SourceRun
 from agent.model.findings import Findings
 from agent.video.frames import Frame, Size, least_source_size
+from agent.video.packets import PacketBuffer
 from agent.worker.named_model import NamedModel
 from agent.worker.probation import ProbationEvidence
 
@@ -23,6 +24,8 @@ class Route:
     config_version: int
     #: By label in lower case, the second models that are loaded.
     classifiers: dict[str, NamedModel] = field(default_factory=dict)
+    #: The source's compressed video, unless a part of its picture is private.
+    packets: PacketBuffer | None = None
 
     @cached_property
     def probations(self) -> dict[str, ProbationEvidence]:

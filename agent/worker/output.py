@@ -31,7 +31,7 @@ class CameraOutput:
 
     @property
     def picture_problem(self) -> str | None:
-        return self._reporter.pictures.problem if self._reporter else None
+        return self._reporter.pictures.taker.problem if self._reporter else None
 
     def deliver(self, number: int, finished: FinishedJob) -> None:
         with self._lock:
@@ -86,7 +86,7 @@ class CameraOutput:
         with self._lock:
             self.closed = True
             if self._reporter:
-                self._reporter.set_available(False, reason)
+                self._reporter.close(reason)
 
     def _reporter_on(self, route: Route) -> CameraReporter:
         self._reporter = self._reporter or CameraReporter(self._camera, self._setup, route)

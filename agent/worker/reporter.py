@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
+from agent.events.best_frames import Candidate
 from agent.events.event_fields import EventFields
-from agent.events.pictures import PictureTaker
 from agent.events.scene import Scene, SceneView
 from agent.messages.payloads import Event, ModelRef, Result, Summary, timestamp
 from agent.messages.worker import FromWorker, Observed, Position, SourceRun
 from agent.model.findings import Findings
 from agent.model.tasks import Task
 from agent.video.frames import Frame
+from agent.worker.camera_pictures import CameraPictures
 from agent.worker.jobs import Job, Route
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class ReporterSetup:
     state_dir: Path
     track_ids: Iterator[int]
     send: Callable[[FromWorker], None]
+    keeps_history: bool = False
 
 
 class CameraReporter:
@@ -44,7 +46,7 @@ class CameraReporter:
         self._setup = setup
         self._route = route
         self._scene = self._new_scene()
-        self.pictures = PictureTaker(camera, route.settings, setup.state_dir)
+        self.pictures = CameraPictures(camera, route, setup.state_dir, setup.keeps_history)
         self._summarised: tuple[bool, SceneView, object] | None = None
         self._second: SecondStage | None = None
         self._sub_labels: dict[str, dict[str, int]] = {}
@@ -72,8 +74,7 @@ class CameraReporter:
             self._scene = self._new_scene()
         elif route.settings != before.settings:
             self._send_events(self._scene.configure(route.settings))
-        if route.settings != before.settings:
-            self.pictures = PictureTaker(self._camera, route.settings, self._setup.state_dir)
+        self.pictures.follow(route)
 
     def analysed(self, job: Job, found: Findings) -> Result:
         frame, run = job.frame, job.run
@@ -86,7 +87,8 @@ class CameraReporter:
         self._run, self.latest = run, (frame, found)
         header = self._header(frame)
         result = Result(**header, results=found.to_wire())
-        events = self._events(header, changes)
+        events = self._events(header, changes, self.pictures.due_best(frame, found, changes))
+        self.pictures.record(frame, events)
         view, publish = self._scene.view(), self._route.settings.publish
         wanted = publish == "all" or (
             publish == "changes" and self._presence(view) != self._published
@@ -98,7 +100,7 @@ class CameraReporter:
         observed = Observed(
             camera=self._camera,
             result=result if wanted else None,
-            snapshot=self.pictures.attach(frame, found, events),
+            snapshot=self.pictures.taker.attach(frame, found, events),
             events=events,
             summary=self._summary(True, view, header["time"]),
             unhurried=job.full_speed,
@@ -112,7 +114,10 @@ class CameraReporter:
     def skipped(self, frame: Frame) -> None:
         """The motion gate found nothing new in this frame."""
         self._scene.still(frame.clock)
+        self.pictures.record(frame, [])
         if self.latest:
+            if due := self.pictures.due_best(frame, None, []):
+                self._events(self._header(frame), [], due)
             self._sample(frame, self.latest[1])
 
     def _sample(self, frame: Frame, found: Findings) -> None:
@@ -124,8 +129,13 @@ class CameraReporter:
         was_available = self._summarised is not None and self._summarised[0]
         if was_available and not available:
             self._send_events(self._scene.close(reason))
+            self.pictures.flush()
         if summary := self._summary(available, self._scene.view(), timestamp(time.time())):
             self._setup.send(Observed(camera=self._camera, summary=summary))
+
+    def close(self, reason: str) -> None:
+        self.set_available(False, reason)
+        self.pictures.close()
 
     def _new_scene(self) -> Scene:
         task, labels = _scene_key(self._route)[:2]
@@ -143,12 +153,18 @@ class CameraReporter:
             self._second = SecondStage()
         return self._second.name_findings(self._route, frame, found, self._scene.followed())
 
-    def _events(self, header: dict[str, Any], changes: list[EventFields]) -> list[Event]:
-        events = [Event(**header, **change) for change in changes]
+    def _events(
+        self, header: dict[str, Any], changes: list[EventFields], best: list[Candidate]
+    ) -> list[Event]:
+        """The events of these changes. Each best picture is sent first, with its own event."""
+        events = [Event(**header, **change) for change in (*map(_about_best, best), *changes)]
         if self._second:
             self._second.name_events(events, self._scene.tracks)
             self._sub_labels = self._second.counts()
-        return events
+        for candidate, event in zip(best, events, strict=False):
+            jpeg = self.pictures.taker.attach_best(candidate.frame, candidate.found, event)
+            self._setup.send(Observed(camera=self._camera, events=[event], snapshot=jpeg))
+        return events[len(best) :]
 
     def _presence(self, view: SceneView) -> object:
         counts = {label: count for label, count in view.counts.items() if count}
@@ -158,7 +174,7 @@ class CameraReporter:
         if changes and self.latest:
             now = replace(self.latest[0], time=time.time(), captured=time.monotonic())
             header = self._header(now)
-            events = self._events(header, changes)
+            events = self._events(header, changes, self.pictures.due_best(now, None, changes))
             self._setup.send(Observed(camera=self._camera, events=events))
 
     def _summary(self, available: bool, view: SceneView, when: str) -> Summary | None:
@@ -194,6 +210,14 @@ class CameraReporter:
             "task": route.analyser.spec.task,
             "size": frame.size,
         }
+
+
+def _about_best(candidate: Candidate) -> EventFields:
+    finding = candidate.finding
+    assert finding.track is not None and finding.box
+    return EventFields(
+        type="best", label=finding.label, track=finding.track, score=finding.score, box=finding.box
+    )
 
 
 def _scene_key(route: Route) -> tuple[Task, tuple[str, ...], object]:

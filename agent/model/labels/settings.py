@@ -21,7 +21,11 @@ def unmatched_labels(settings: Settings, specs: Mapping[str, ModelSpec]) -> dict
                     boxless[f"cameras.{name}.{key}"] = (
                         f"expected a model that finds objects, found {first}, for {spec.task}"
                     )
-        for key, rules in (("snapshot", camera.snapshot), ("save", camera.save)):
+        for key, rules in (
+            ("snapshot", camera.snapshot),
+            ("save", camera.save),
+            ("clips", camera.clips),
+        ):
             if not isinstance(rules, bool) and rules.labels and (model := settings.model_of(name)):
                 asked[f"cameras.{name}.{key}.labels"] = rules.labels, [model]
         if model := settings.model_of(name):

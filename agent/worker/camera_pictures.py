@@ -1,0 +1,82 @@
+"""All that one camera keeps or sends as pictures and clips, across changes of its settings."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent.events.best_frames import BestFrames, Candidate
+from agent.events.event_fields import EventFields
+from agent.events.pictures import PictureTaker
+from agent.messages.payloads import Event
+from agent.model.findings import Findings
+from agent.video.frames import Frame
+from agent.worker.jobs import Route
+
+if TYPE_CHECKING:
+    from agent.events.clips import ClipRecorder
+
+
+class CameraPictures:
+    def __init__(self, camera: str, route: Route, state_dir: Path, history: bool) -> None:
+        self._new_taker = partial(PictureTaker, camera, state_dir=state_dir, history=history)
+        self._route = route
+        self.taker = self._new_taker(route.settings)
+        self._best = BestFrames()
+        self._clips = self._new_recorder()
+
+    def follow(self, route: Route) -> None:
+        before, self._route = self._route, route
+        renew_clips = _clip_key(route) != _clip_key(before)
+        if renew_clips:
+            self.close()
+        if route.settings != before.settings:
+            self.taker = self._new_taker(route.settings)
+        if not self.taker.wants_best:
+            self._best = BestFrames()
+        if renew_clips:
+            self._clips = self._new_recorder()
+
+    def due_best(
+        self, frame: Frame, found: Findings | None, changes: list[EventFields]
+    ) -> list[Candidate]:
+        """Of the tracks whose picture is good enough by now, or which end with these changes."""
+        if not self.taker.wants_best:
+            return []
+        tracked = [change for change in changes if "track" in change]
+        for change in tracked:
+            if self.taker.calls_for_snapshot(change["type"], change["label"]):
+                self._best.want(change["track"])
+        if found is not None:
+            self._best.consider(frame, found)
+        ended = {change["track"] for change in tracked if change["type"] == "gone"}
+        return self._best.take_due(frame.clock, ended)
+
+    def record(self, frame: Frame, events: list[Event]) -> None:
+        """Names the clip in the events that fall within one."""
+        if self._clips and (name := self._clips.observe(frame, events)):
+            for event in events:
+                event.clip = self.taker.saved_as(name)
+
+    def flush(self) -> None:
+        if self._clips:
+            self._clips.flush()
+
+    def close(self) -> None:
+        if self._clips:
+            self._clips.close()
+
+    def _new_recorder(self) -> "ClipRecorder | None":
+        if not self._route.settings.clips:
+            return None
+        from agent.events.clips import ClipRecorder
+
+        return ClipRecorder(
+            self._route.settings,
+            self._route.packets,
+            lambda name, encode: self.taker.store(name, encode, later=True),
+        )
+
+
+def _clip_key(route: Route) -> object:
+    settings = route.settings
+    return settings.clips, settings.rotate, settings.flip, settings.doze, route.packets
