@@ -11,9 +11,11 @@ from agent.support.errors import InputError
 from agent.tflite.graph import Quantization
 from tests.models.exports import (
     FLOAT,
+    RGB,
     UNIT_INT8,
     UNIT_UINT8,
     Export,
+    fed,
     found,
     frame,
     giving,
@@ -174,6 +176,19 @@ def test_segmentation_without_a_batch_axis(tmp_path, scores):
     values, stored = (np.eye(2)[classes] * 20, FLOAT) if scores else (classes, ("int64", None))
     model = load(giving(tmp_path, values, stored=stored), labels=["background", "road"])
     assert found(model) == [("road", 1, (100, 0, 200, 100))]
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "full"),
+    [((1, 32, 32, 4), FLOAT, 1), ((1, 4, 32, 32), FLOAT, 1), ((1, 32, 32, 4), UNIT_UINT8, 255)],
+)
+def test_alpha_is_opaque(tmp_path, shape, kind, full):
+    path = giving(tmp_path, [[0, 9]], shape=shape, kind=kind)
+    model = load(path, preprocess={"preset": "unit", "fit": "letterbox"})
+    pixels = fed(model)[0] if shape[3] == 4 else fed(model)[0].transpose(1, 2, 0)
+    assert pixels[16, 16] == pytest.approx(np.array([*RGB, 255]) * full / 255)
+    assert pixels[0, 0].tolist() == [0, 0, 0, full]
+    assert found(model)[0] == ("1", 1)
 
 
 def test_a_mask_is_tinted_and_a_rotated_box_is_not_drawn_upright():

@@ -8,7 +8,7 @@ import pytest
 
 from agent.support.errors import InputError
 from agent.tflite.graph import Quantization
-from tests.models.exports import FLOAT, Export, found, frame, giving, load
+from tests.models.exports import FLOAT, Export, fed, found, frame, giving, load
 
 WIDE, CELLS = (1, 64, 128, 3), 168  # a 200×100 frame fills it
 PLANAR = (1, 3, 64, 128)
@@ -37,6 +37,25 @@ def table(form, classes, *extras, box=(0.5, 0.5, 0.5, 0.5)):
 
 def upright(form):
     return (0.25, 0.25, 0.75, 0.75) if form == "end2end" else (0.5,) * 4
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("shape", "kind", "classes", "count"), [(WIDE, FLOAT, 1, 32), (PLANAR, INT8, 2, 16)]
+)
+def test_masks(tmp_path, form, shape, kind, classes, count):
+    prototypes = np.zeros((1, 16, 32, count))
+    prototypes[..., 2] = -0.1
+    prototypes[:, :, :16, 2] = 0.1  # the left half, of which the box holds a quarter
+    export = Export(shape)
+    outputs = [
+        export.fixed(table(form, classes, np.eye(count)[2], box=upright(form)), kind),
+        export.fixed(prototypes.transpose(0, 3, 1, 2) if shape == PLANAR else prototypes, kind),
+    ]
+    (one,) = load(export.save(tmp_path, *outputs[:: 1 if kind is FLOAT else -1])).find(frame())
+    assert (one.index, one.box, one.area) == (classes - 1, BOX, pytest.approx(0.125, abs=0.003))
+    corners = [(50, 25), (50, 75), (100, 25), (100, 75)]
+    assert np.abs(np.subtract(sorted(one.polygon), corners)).max() <= 2
 
 
 def test_a_mask_in_a_letterbox_and_an_empty_one(tmp_path):
@@ -105,6 +124,20 @@ def test_split_outputs(tmp_path, classes, kind, order, turned):
     scores = export.fixed(logits.transpose(0, 2, 1) if turned else logits, kind, then="logistic")
     path = export.save(tmp_path, *(export.fixed(whole[:, :4], kind), scores)[::order])
     assert found(load(path)) == [(str(classes - 1), 0.9, BOX)]
+
+
+@pytest.mark.parametrize(("shape", "classes"), [(WIDE, 1), (PLANAR, 2), (WIDE, 80)])
+def test_yolox_is_fed_into_the_top_left(tmp_path, shape, classes):
+    rows = np.zeros((1, CELLS, 5 + classes))
+    row = 128 + 2 * 8 + 2  # the third cell down and across, at stride 16
+    rows[0, row, :5], rows[0, row, -1] = (0, 0, math.log(2), 0, 0.9), 1
+    model = load(giving(tmp_path, rows, shape=shape))
+    assert found(model, frame(64, 64)) == [(str(classes - 1), 0.9, (16, 24, 48, 40))]
+    pixels = fed(model, frame(64, 64))[0]
+    pixels = pixels.transpose(1, 2, 0) if shape == PLANAR else pixels
+    assert (pixels[0, 0].tolist(), pixels[0, 64].tolist()) == ([30, 100, 200], [114] * 3)
+    (doubt,) = (warning for warning in model.spec.warnings if "yolox" in warning)
+    assert ("yolo_end2end" in doubt) == (classes == 1)
 
 
 def test_yolox_is_known_by_its_graph(tmp_path):

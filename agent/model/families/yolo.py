@@ -176,9 +176,7 @@ def _form(evidence: Evidence, position: int = 0, extra: int = 0) -> tuple[Value[
     stated = any(flag in (True, "true") for flag in flags)
     if notes and stated and second == 6 + extra and (not extra or second < first):
         return Value("yolo_end2end", notes.origin, f"{notes.reason} says so"), False
-    rows_fit = evidence.label_count == second - 4 - extra or (
-        extra > 0 and bool(notes or not final)
-    )
+    rows_fit = evidence.label_count == second - 4 - extra or (extra > 0 and not usual)
     for strides in (_STRIDES, *(() if usual and final else _RARE_STRIDES)):
         if form := _raw_form(shape, _cells(evidence.picture, strides), rows_fit):
             return form
