@@ -1,8 +1,10 @@
 """What each path answers."""
 
 import asyncio
+import functools
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import get_args
@@ -57,6 +59,8 @@ class Site:
         if request.path in _FILES:
             name, content_type = _FILES[request.path]
             return Response((_STATIC / name).read_bytes(), content_type)
+        if request.path.startswith("/history"):
+            return await self._history(request)
         match request.path:
             case "/healthz":
                 return self._health()
@@ -67,6 +71,13 @@ class Site:
             case "/picture.jpg":
                 return await self._picture(request.query)
         return plain(HTTPStatus.NOT_FOUND, "no such page")
+
+    @functools.cached_property
+    def _history(self) -> Callable[[Request], Awaitable[Response]]:
+        # Loaded at the first visit, and SQLite with it.
+        from agent.daemon.web.history import HistoryPages
+
+        return HistoryPages(self._device).respond
 
     def _health(self) -> Response:
         state = self._device.state()
