@@ -22,6 +22,10 @@ EDGE = 0.015
 #: With motion, how often the whole frame is looked at while nothing large is known of.
 #: Shorter than the gate lingers, so that what has come to rest has been looked at.
 OVERVIEW_SECONDS = 0.4
+#: An object is small if it takes up less than this share of a tile, across and down.
+SMALL = 0.25
+#: The size of the closer look, as a share of a tile's.
+CLOSER = 0.6
 
 #: Across, down.
 Grid = tuple[int, int]
@@ -94,6 +98,7 @@ class TiledDetector:
         self._model = model
         self._grid = grid
         self._last: tuple[Size, dict[Box, _Look]] = (0, 0), {}
+        self._closer = _Look(-math.inf, [], None)
 
     def find(self, frame: Frame, motion: TileMotion | None) -> Findings:
         """With `motion`, a tile that has not moved since its last run gives the same again."""
@@ -109,7 +114,13 @@ class TiledDetector:
         if not (motion and whole in looks) or _outdated(looks[whole], sightings, frame, motion):
             looks[whole] = self._look(frame, whole, tiles)
         self._last = frame.size, looks
-        joined = join([*sightings, *looks[whole].sightings])
+        closer = self._closer
+        if not motion or closer.clock != max(looks[tile].clock for tile in tiles):
+            view = _closer_view(sightings, tiles[0], frame.size)
+            seen = self._look(frame, view, (view,)).sightings if view else []
+            clock = max(looks[tile].clock for tile in tiles)
+            closer = self._closer = _Look(clock, [each for each in seen if not each.cut], None)
+        joined = join([*sightings, *closer.sightings, *looks[whole].sightings])
         ranked = _best_first(each.finding for each in joined if not each.weak)
         ranked = ranked[: self._model.decoder.top_k]
         weak = tuple(_best_first(each.finding for each in joined if each.weak))
@@ -160,8 +171,20 @@ def _outdated(overview: _Look, in_tiles: list[Sighting], frame: Frame, motion: T
     return age < 0 or (max(motion) > overview.clock and (wanted or age >= OVERVIEW_SECONDS - 1e-6))
 
 
-def _is_large(box: Box, tile: Box) -> bool:
-    return any(box[at + 2] - box[at] > (tile[at + 2] - tile[at]) / 2 for at in (0, 1))
+def _closer_view(sightings: list[Sighting], tile: Box, size: Size) -> Box | None:
+    """Around the middle one of the small objects: where some are barely found, more are missed."""
+    boxes = [each.box for each in sightings if not _is_large(each.box, tile, SMALL)]
+    if not boxes:
+        return None
+    middle = sorted(boxes)[len(boxes) // 2]
+    width, height = (math.ceil(CLOSER * (tile[at + 2] - tile[at])) for at in (0, 1))
+    left = min(max((middle[0] + middle[2] - width) // 2, 0), size[0] - width)
+    top = min(max((middle[1] + middle[3] - height) // 2, 0), size[1] - height)
+    return left, top, left + width, top + height
+
+
+def _is_large(box: Box, tile: Box, share: float = 0.5) -> bool:
+    return any(box[at + 2] - box[at] > (tile[at + 2] - tile[at]) * share for at in (0, 1))
 
 
 def _held(box: Box, tiles: list[Box], size: Size) -> bool:

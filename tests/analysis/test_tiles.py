@@ -81,7 +81,7 @@ def test_still_tiles_keep_their_findings_and_are_not_run(model, monkeypatch):
         found = analyser.analyse(frame, gates.motion)
         for box in parked, walker:
             assert any(overlap(each.box, box) > 0.7 for each in found)
-    assert len([size for size in runs if size != SIZE]) == 1
+    assert runs.count(tile_boxes(SIZE, (3, 2))[0][2:]) == 1
 
 
 def test_a_change_in_a_frame_that_was_dropped_is_not_missed(model):
