@@ -50,7 +50,8 @@ def ours(rig, model, frames, clip):
 def peer(rig, model, frames, python, script, clip):
     with rig.arrivals("peer", frames) as heard:
         command = [python, PEERS / script, model, clip, str(rig.broker.port), "peer"]
-        subprocess.run(command, check=True, capture_output=True)
+        done = subprocess.run(command, check=False, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
     return rate_of(heard, frames)
 
 

@@ -61,17 +61,18 @@ class Model:
     ) -> Findings:
         """Findings in pixels of `size`, which is the BGR image's own unless it was reduced."""
         size = size or (image.shape[1], image.shape[0])
+        fitter: Fitter | None = self.engine.fitter
         while True:
-            fitted = self.fitted_for(image)
+            fitted = fitter.choose(self.spec, image) if fitter else None
             with self.engine.lease(runner, fitted) as lease:
                 placement = self.preprocessor(lease.runner, fitted).write(image, lease.input())
                 outputs = lease.invoke(self.decoder.least_score)
             found = self.decoder.find(outputs, placement, size)
-            if not (fitted and self.engine.fitter.doubts(self.spec, fitted, image, found)):
+            if not (fitter and fitted and fitter.doubts(self.spec, fitted, image, found)):
                 return found
 
     def fitted_for(self, image: NDArray[Any]) -> "Form | None":
-        """The form that suits this picture's shape. The first of a shape may wait for its trial."""
+        """The form in which `find` runs this picture."""
         fitter: Fitter | None = self.engine.fitter
         return fitter.choose(self.spec, image) if fitter else None
 

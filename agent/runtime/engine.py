@@ -181,6 +181,7 @@ def _share_out(
         return (usable_cores(), 1) if demand == float("inf") else (1, usable_cores())
     # Threads are not timed on a busy device, but one thread's time is known all the same.
     one_thread = 1000 / (tuning.timings.get(tuning.variant) or float("inf"))
-    if demand > BUSY_SHARE * tuning.rates.get(f"1x{tuning.threads}", one_thread):
+    estimate = one_thread * tuning.threads**0.5  # threads gain at least about this much
+    if demand > BUSY_SHARE * tuning.rates.get(f"1x{tuning.threads}", estimate):
         return tuning.interpreters, tuning.parallel_threads
     return 1, tuning.threads

@@ -121,6 +121,7 @@ def _seconds(session: Session | StagedSession, picture: NDArray[Any]) -> float:
 
 if __name__ == "__main__":
     die_with_parent()
+    os.nice(5)  # cameras come first
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Native code may print, and must not spoil the result.

@@ -66,14 +66,16 @@ class Form:
         self.window = window
         #: It has given the original's findings, and not only the original's numbers.
         self.proven = proven
-        self._content, self._classes = content, classes
-        self._stages: Stages | None = None
+        self._source: bytes | Stages = content
+        self._classes = classes
 
     def open(self, runtime: str, threads: int) -> Session | StagedSession:
-        if self._classes is None or threads > 1:
-            return Session(self._content, runtime, threads)
-        self._stages = self._stages or Stages(self._content, self._classes)
-        return StagedSession(self._stages, runtime)
+        source = self._source
+        if isinstance(source, bytes):
+            if self._classes is None or threads > 1:
+                return Session(source, runtime, threads)
+            source = self._source = Stages(source, self._classes)
+        return StagedSession(source, runtime)
 
 
 def run_trial(request: FitRequest) -> FitResult:

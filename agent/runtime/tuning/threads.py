@@ -34,17 +34,18 @@ class Threading:
     parallel: Layout
     rates: dict[str, float] = field(default_factory=dict)
     note: str = ""
+    invoke_ms: float = 0.0  # of processor time on one thread, which load does not change
 
 
 def most_interpreters(model_bytes: int, cores: int) -> int:
     return max(1, min(cores, MAX_COPIED_BYTES // max(model_bytes, 1)))
 
 
-def usual_threading(model_bytes: int, cores: int, why: str) -> Threading:
+def usual_threading(model_bytes: int, cores: int, why: str, invoke_ms: float = 0.0) -> Threading:
     """What measurement nearly always finds, for when it cannot be done."""
     interpreters = most_interpreters(model_bytes, cores)
     note = f"threads were not measured, as {why}"
-    return Threading(cores, (interpreters, cores // interpreters), note=note)
+    return Threading(cores, (interpreters, cores // interpreters), note=note, invoke_ms=invoke_ms)
 
 
 def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> Threading:
@@ -57,13 +58,15 @@ def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> 
     layouts += [(n, cores // n) for n in counts if 1 < n <= most_interpreters(size, cores)]
     before = resident_or_zero(os.getpid())
     sessions = [_session(model, runtime, 1)]
+    used = time.process_time()
     invoke = 1 / _rate(sessions, 0)
+    used_ms = round((time.process_time() - used) * 1000, 3)
     each = resident_or_zero(os.getpid()) - before
     del sessions
     if each * (max(layouts)[0] - 1) > MAX_MEASURED_BYTES:
-        return usual_threading(size, cores, "several interpreters take much memory")
+        return usual_threading(size, cores, "several interpreters take much memory", used_ms)
     if time.monotonic() + 2 * invoke * len(layouts) > deadline:
-        return usual_threading(size, cores, "the model is too slow")
+        return usual_threading(size, cores, "the model is too slow", used_ms)
 
     rates: dict[Layout, float] = {}
     others_before, started = _others_seconds(), time.monotonic()
@@ -81,7 +84,7 @@ def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> 
     # A push is tuned beside the model that it replaces, and the choice outlives that load.
     busy = _others_seconds() - others_before > _BUSY_CORES * (time.monotonic() - started)
     if busy or (doubtful and leanest(rates) == (1, 1)):
-        return usual_threading(size, cores, "the device was busy")
+        return usual_threading(size, cores, "the device was busy", used_ms)
     return Threading(
         threads,
         leanest(rates),

@@ -72,7 +72,7 @@ def _choice(chosen: ChosenVariant, threads: Threading) -> Choice:
         *threads.parallel,
         variant=chosen.variant,
         size=len(chosen.content),
-        timings=chosen.timings,
+        timings=chosen.timings or ({"shipped": threads.invoke_ms} if threads.invoke_ms else {}),
         rates=threads.rates,
     )
 
