@@ -58,9 +58,12 @@ def choose_threading(model: bytes, runtime: str, cores: int, seconds: float) -> 
     layouts += [(n, cores // n) for n in counts if 1 < n <= most_interpreters(size, cores)]
     before = resident_or_zero(os.getpid())
     sessions = [_session(model, runtime, 1)]
-    used = time.process_time()
-    invoke = 1 / _rate(sessions, 0)
-    used_ms = round((time.process_time() - used) * 1000, 3)
+    invoke, used_ms = 1 / _rate(sessions, 0), 0.0
+    if invoke < seconds:
+        # The first invoke of a large model spends much of its time getting memory.
+        used = time.process_time()
+        sessions[0].invoke()
+        used_ms = round((time.process_time() - used) * 1000, 3)
     each = resident_or_zero(os.getpid()) - before
     del sessions
     if each * (max(layouts)[0] - 1) > MAX_MEASURED_BYTES:
