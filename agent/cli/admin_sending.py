@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import click
 
-from agent.cli.options import FILE, F, Number, broker_options, mqtt_settings
+from agent.cli.options import FILE, F, Number, mqtt_settings
 from agent.cli.passwords import ask_password
 from agent.cli.rollout_view import Lines, choose_view
-from agent.cli.sending import OUTCOMES, run_until_signal
+from agent.cli.sending import OUTCOMES, device_options, run_until_signal, waiting_options
 from agent.config.overlay import MAX_VERSION
 from agent.fleet.admin_rollout import AdminChange, AdminOptions, AdminRollout, AdminSigner
 from agent.fleet.broker import open_broker
@@ -32,39 +32,14 @@ def within_option(default: float) -> Callable[[F], F]:
     )
 
 
-def stage_options(function: F) -> F:
-    for option in (
-        click.option(
-            "--max-failures",
-            default="0",
-            metavar="N",
-            help="Halt past this many, or this share (2%).",
-        ),
-        click.option(
-            "--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%."
-        ),
-    ):
-        function = option(function)
-    return function
-
-
 def admin_options(function: F) -> F:
     for option in (
-        broker_options,
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."),
-        click.option("--dry-run", is_flag=True, help="Show who would get it, and send nothing."),
+        waiting_options,
         click.option(
             "--version",
             type=click.IntRange(1, MAX_VERSION),
             metavar="N",
             help="The document's version.  [default: this machine's time, in seconds]",
-        ),
-        click.option(
-            "--timeout",
-            type=Number(min=0),
-            metavar="SECONDS",
-            help="How long to wait for each stage, and for offline devices.  "
-            "[default: 900, and no wait for offline devices]",
         ),
         click.option(
             "--trust",
@@ -80,10 +55,7 @@ def admin_options(function: F) -> F:
             metavar="FILE",
             help="The secret key of one of the devices' updates.admin_keys.",
         ),
-        click.option(
-            "--group", "groups", multiple=True, metavar="NAME", help="Every device in this group."
-        ),
-        click.argument("devices", nargs=-1, metavar="[DEVICE]..."),
+        device_options,
     ):
         function = option(function)
     return function

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from agent.cli.admin_sending import admin_options, send_admin, stage_options, within_option
+from agent.cli.admin_sending import admin_options, send_admin, within_option
 from agent.cli.options import FILE
 from agent.cli.rollout_view import Lines
+from agent.cli.sending import halting_options
 from agent.config.camera import CameraSettings
 from agent.config.documents import parse_document
 from agent.config.mqtt import MqttSettings
@@ -47,7 +48,7 @@ from agent.updates.admin.settings import camera_of, check_key
     help="The key that the device's log shows.  [default: the first that the broker gave]",
 )
 @within_option(120)
-@stage_options
+@halting_options
 @admin_options
 def command(**options: Any) -> None:
     """Change camera sources or the broker, with an admin key.

@@ -30,8 +30,11 @@ Choose = Callable[[Broker], Awaitable[tuple[list[Device], RolloutOptions]]]
 
 
 def sending_options(function: F) -> F:
+    return device_options(signing_options(function))
+
+
+def device_options(function: F) -> F:
     for option in (
-        signing_options,
         click.option(
             "--group", "groups", multiple=True, metavar="NAME", help="Every device in this group."
         ),
@@ -41,7 +44,7 @@ def sending_options(function: F) -> F:
     return function
 
 
-def signing_options(function: F) -> F:
+def waiting_options(function: F) -> F:
     for option in (
         broker_options,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."),
@@ -53,6 +56,14 @@ def signing_options(function: F) -> F:
             help="How long to wait for each stage, and for offline devices.  "
             "[default: 900, and no wait for offline devices]",
         ),
+    ):
+        function = option(function)
+    return function
+
+
+def signing_options(function: F) -> F:
+    for option in (
+        waiting_options,
         click.option(
             "--trust",
             type=FILE,
@@ -70,6 +81,16 @@ def signing_options(function: F) -> F:
     ):
         function = option(function)
     return function
+
+
+def halting_options(function: F) -> F:
+    failures = click.option(
+        "--max-failures", default="0", metavar="N", help="Halt past this many, or this share (2%)."
+    )
+    stages = click.option(
+        "--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%."
+    )
+    return stages(failures(function))
 
 
 def stage_options(function: F) -> F:
@@ -97,15 +118,7 @@ def stage_options(function: F) -> F:
         click.option(
             "--undo", is_flag=True, help="After a halt, roll back the devices that changed."
         ),
-        click.option(
-            "--max-failures",
-            default="0",
-            metavar="N",
-            help="Halt past this many, or this share (2%).",
-        ),
-        click.option(
-            "--stages", default="100%", metavar="LIST", help="Totals, such as 1,10%,100%."
-        ),
+        halting_options,
         click.option(
             "--no-check", is_flag=True, help="Do not try the model on this machine first."
         ),

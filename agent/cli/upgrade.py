@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from agent.cli.admin_sending import admin_options, send_admin, stage_options, within_option
+from agent.cli.admin_sending import admin_options, send_admin, within_option
 from agent.cli.options import FILE
+from agent.cli.sending import halting_options
 from agent.fleet.admin_changes import UpgradeChange
 
 
@@ -21,7 +22,7 @@ from agent.fleet.admin_changes import UpgradeChange
 )
 @click.option("--allow-older", is_flag=True, help="Also where a later release runs.")
 @within_option(300)
-@stage_options
+@halting_options
 @admin_options
 def command(**options: Any) -> None:
     """Install another release on devices, with an admin key.

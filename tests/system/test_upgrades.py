@@ -101,11 +101,11 @@ def test_upgrades_are_off_until_asked_for(device):
     record = upgrade(device, wheel(device)[1])
     assert (record["state"], "--upgrades" in record["reason"]) == ("failed", True)
 
-    device.run("""
+    device.run(f"""
         edgesight service install --upgrades
         systemd-analyze verify edgesight-upgrade.service edgesight-upgrade.path
         systemd-run -u recorder -p StandardError=journal -p StandardOutput=append:/root/results \
-            mosquitto_sub -q 1 -t edgesight/porch/camera/front/result
+            mosquitto_sub -q 1 -L {BROKER}/edgesight/porch/camera/front/result
     """)
     device.hear("admin/status", lambda status: status["upgrades"])
 
