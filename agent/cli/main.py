@@ -17,7 +17,7 @@ COMMANDS = (
     *("demo", "infer", "inspect", "run", "check", "watch", "bench"),
     *("doctor", "service", "keygen", "push", "rollback", "diff", "apply"),
     *("fleet", "configure", "keys", "upgrade", "reset", "capture", "teach"),
-    *("eval", "schema", "events", "remote"),
+    *("eval", "schema", "events", "remote", "enrol"),
 )
 
 

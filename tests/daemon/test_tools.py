@@ -22,6 +22,11 @@ def test_help_lists_every_command():
     assert "...\n" not in shown.stdout.partition("Commands:")[2]
 
 
+def test_every_command_that_is_written_can_be_run():
+    modules = Path(options.__file__).parent.glob("*.py")
+    assert {file.stem for file in modules if "\ndef command(" in file.read_text()} == {*COMMANDS}
+
+
 def test_a_mistyped_command_gets_a_suggestion():
     refused = edgesight("infr")
     assert refused.returncode == 2 and "Did you mean 'infer'?" in refused.stderr
