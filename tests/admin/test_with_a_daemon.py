@@ -1,6 +1,7 @@
 """`configure` and `keys rotate` against a real daemon and broker."""
 
 import json
+import socket
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from agent.cli.main import edgesight
 from agent.config.overlay import MAX_VERSION
 from agent.fleet.keys import write_key_pair
+from tests.harness import programs
 from tests.harness.programs import need_program
 from tests.harness.waiting import free_port
 from tests.updates import models
@@ -84,6 +86,35 @@ def test_a_broker_that_denies_the_admin_topics_is_left(site, make_broker, tmp_pa
     status, record = configure(site, "--set", f"mqtt.url={deaf.url}", "--within", 2)
     assert (status, record["state"]) == (1, "rolled_back")
     assert "admin/status" in record["reason"]
+
+
+@pytest.mark.slow
+def test_a_paused_camera_must_also_give_a_picture(site):
+    site.listener.publish(site.topic("command"), {"name": "pause"})
+    site.state(lambda state: state["cameras"]["front"]["state"] == "paused")
+    (site.folder / "green.png").write_bytes(models.picture("green"))
+    assert configure(site, "--set", "cameras.front.source=green.png")[0] == 0
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        source = f"cameras.front.source=rtsp://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/"
+        status, record = configure(site, "--set", source, "--within", 1)
+    assert (status, record["state"]) == (1, "rolled_back")
+    assert "hunter2" not in record["reason"] + site.daemon.log
+
+
+@pytest.mark.slow
+def test_remote_requests_follow_the_keys_and_allow_in_force(site):
+    def logs(key):
+        options = ("--broker", site.broker.url, "--key", site.folder / key / "edgesight.key")
+        return programs.edgesight("remote", "porch", "logs", *options)
+
+    write_key_pair(site.folder / "second")
+    public = site.folder / "second/edgesight.pub"
+    assert site.command("keys", "rotate", "porch", "--add", public)[0] == 0
+    assert "updates.allow" in logs("second").stderr
+    assert configure(site, "--set", "updates.allow=logs")[0] == 0
+    assert "admin settings" in logs("second").stdout
+    assert site.command("keys", "rotate", "porch", "--revoke", public)[0] == 0
+    assert "not trusted" in logs("second").stderr
 
 
 @pytest.mark.slow

@@ -9,12 +9,14 @@ from agent.link.link import Link, Message
 from agent.messages.admin import ADMIN_STATUS
 from agent.messages.payloads import State
 from agent.messages.worker import Observed
+from agent.support.errors import Failure
 
 POLL_SECONDS = 0.5
 #: Long enough for heartbeats from after the change.
 LEAST_STEADY_SECONDS = 2.0
 #: How long cameras get to start before it is noted which of them work.
 STARTING_SECONDS = 30.0
+THUMBNAIL_WIDTH = 64
 
 _WORKING = ("running", "paused", "waiting")
 
@@ -57,14 +59,26 @@ class Probation:
             since = time.monotonic()
             while True:
                 await asyncio.sleep(POLL_SECONDS)
-                if lacking := self._lacking(self._device.state()):
-                    since = time.monotonic()
-                elif time.monotonic() - since >= max(steady, LEAST_STEADY_SECONDS):
+                lacking = self._lacking(self._device.state())
+                due = time.monotonic() - since >= max(steady, LEAST_STEADY_SECONDS)
+                if due and not lacking and not (lacking := await self._lack_of_picture()):
                     return
+                if lacking:
+                    since = time.monotonic()
                 yield lacking
         finally:
             self._link.unsubscribe(topic)
             self._device.on_observed.remove(self._observed)
+
+    async def _lack_of_picture(self) -> str | None:
+        """The state of a camera that is paused or has no model hides a source that is silent."""
+        for name, camera in self._device.state().cameras.items():
+            if name in self._cameras and camera.state != "running":
+                try:
+                    await self._device.picture(name, "plain", THUMBNAIL_WIDTH)
+                except Failure as error:
+                    return f"camera {name}: {error}"
+        return None
 
     def _heard(self, message: Message) -> None:
         # A broker may take the login, and silently deny the topics that could undo the change.
