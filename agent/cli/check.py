@@ -66,9 +66,9 @@ def command(config: Path) -> None:
 
 
 def _describe_source(name: str, camera: CameraSettings) -> str:
+    """A stream's path is left out, as it may be all that guards the stream."""
     if camera.unreadable:
         raise InputError(f"cameras.{name}.source: {camera.unreadable}")
-    """A stream's path is left out, as it may be all that guards the stream."""
     try:
         return parse_address(camera.source).name if camera.scheme else redact(camera.source)
     except InputError as error:
