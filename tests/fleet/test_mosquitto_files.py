@@ -7,6 +7,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import cv2
 import pytest
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
@@ -14,6 +15,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from agent.fleet.keys import write_key_pair
 from tests.fleet.conftest import run
 from tests.harness.broker import Broker
+from tests.harness.models import colour_classifier, colour_frame
 from tests.harness.programs import need_program
 from tests.harness.simulated import SimulatedFleet, pretend_model
 from tests.harness.waiting import PATIENCE, wait_until
@@ -162,3 +164,26 @@ def test_only_an_operator_can_push_and_the_push_outlasts_a_restart(shipped, tmp_
     assert "refused" not in devices.log
     assert run("fleet", "forget", "porch", *operator).status == 0
     assert "removed 1 file" in run("fleet", "prune", *operator).output
+
+
+def test_discovery_without_its_block_is_named_and_results_flow(shipped, make_daemon, tmp_path):
+    cv2.imwrite(str(tmp_path / "red.png"), colour_frame("red"))
+    make_daemon(
+        shipped,
+        id="shed",
+        mqtt=shipped.mqtt("shed"),
+        homeassistant=True,
+        models={"default": {"path": colour_classifier(tmp_path / "model.tflite")}},
+        cameras={"front": {"source": tmp_path / "red.png", "loop": True}},
+    ).start()
+
+    def problems():
+        listed = json.loads(run("fleet", *shipped.login(OPERATOR), "--json").output)
+        return [line for device in listed for line in device["problems"] if "holding back" in line]
+
+    (problem,) = wait_until(problems)
+    assert "homeassistant/device/edgesight_shed/config: the broker's access rules deny" in problem
+    viewer = Visitor(shipped, VIEWER)
+    viewer.client.subscribe("edgesight/shed/camera/front/result")
+    wait_until(lambda: viewer.heard)
+    viewer.read_all()
