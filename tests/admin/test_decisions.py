@@ -1,5 +1,6 @@
 """What admin documents may say, and what they do to the settings. No processes."""
 
+import contextlib
 import json
 
 import msgspec
@@ -122,6 +123,32 @@ def test_a_source_cannot_be_moved_away_from_its_private_areas(file):
             with_settings(file, {f"cameras.{camera}.source": source})
     mended = with_settings(file, {"cameras.front.source": "rtsp://mended"}).settings
     assert mended.private_areas("front") == file.settings.private_areas("front") != ()
+
+
+@pytest.mark.parametrize(
+    ("own", "changes", "allowed"),
+    [
+        (("rtsp://a/1", "rtsp://b"), {"open": "rtsp://me:pw@A:554/2"}, False),
+        (("rtsp://a/1", "rtsp://b"), {"open": "http://a/picture.jpg"}, False),
+        (("rtsp://a:typo", "rtsp://b"), {"masked": "rtsp://c", "open": "rtsp://c"}, False),
+        (("0", "1"), {"open": "/dev/video0"}, False),
+        (("rpicam", "1"), {"open": "rpicam:0"}, False),
+        (("clips/a.mp4", "1"), {"open": "clips/../clips/a.mp4"}, False),
+        (("rtsp://a/1", "rtsp://a/2"), {"open": "rtsp://me:pw@a/1"}, False),
+        (("rtsp://a/1", "rtsp://a/2"), {"masked": "rtsp://c/1", "open": "rtsp://c/2"}, True),
+        (("rtsp://a/1", "rtsp://b"), {"open": "rtsp://c/1"}, True),
+        (("rtsp://a/1", "rtsp://b"), {"open": "camera:masked"}, True),
+        (("rtsp://a/1", "rtsp://a/1"), {"masked": "rtsp://me:pw@a/1"}, True),
+    ],
+)
+def test_a_masked_source_is_known_however_it_is_spelled(tmp_path, own, changes, allowed):
+    cameras = {"masked": {"source": own[0], "privacy": {"door": SQUARE}}}
+    cameras["open"] = {"source": own[1]}
+    (tmp_path / "config.yaml").write_text(json.dumps({"cameras": cameras}))
+    values = {f"cameras.{name}.source": source for name, source in changes.items()}
+    with contextlib.nullcontext() if allowed else pytest.raises(NotAllowed, match="privacy"):
+        changed = with_settings(load_config(tmp_path / "config.yaml"), values)
+        assert changed.settings.private_areas("masked")
 
 
 def test_a_new_login_replaces_the_files(file):

@@ -13,6 +13,7 @@ from agent.config.overlay import NotAllowed
 from agent.config.settings import Settings
 from agent.config.typed import to_typed
 from agent.support.errors import Failure, InputError, one_line
+from agent.updates.admin.privacy import check_privacy
 
 KEYS = ("cameras.NAME.source", "mqtt.url", "mqtt.username", "mqtt.password", "updates.allow")
 
@@ -76,7 +77,7 @@ def with_settings(file: LocalConfig, values: Mapping[str, Any]) -> LocalConfig:
             if f"mqtt.{name}" not in values:
                 document["mqtt"].pop(name, None)
         settings = to_typed(document, Settings)
-    _check_privacy(file.settings, settings)
+    check_privacy(file.settings, settings)
     return LocalConfig(file.path, document, settings)
 
 
@@ -84,20 +85,3 @@ def _anchored(source: Any, config: Path) -> Any:
     if isinstance(source, str) and names_a_file(source.strip()):
         return str(config.absolute().parent / source.strip())
     return source
-
-
-def _check_privacy(file: Settings, changed: Settings) -> None:
-    """Private areas belong to a camera, so moving its source to another would uncover them."""
-
-    def source(settings: Settings, camera: str) -> str:
-        return settings.cameras[settings.cameras[camera].shares or camera].source.strip()
-
-    for owner in file.cameras:
-        if hidden := set(file.private_areas(owner)):
-            for name in changed.cameras:
-                same = source(changed, name) == source(file, owner)
-                if same and not hidden <= set(changed.private_areas(name)):
-                    raise NotAllowed(
-                        f"cameras.{name}.source: it would show what the privacy of camera "
-                        f"{owner} hides, and only the device's own file may change that"
-                    )
