@@ -142,6 +142,10 @@ class AdminRollout:
             (delivery for delivery in self.deliveries if not delivery.verdict),
             key=lambda d: (d.device.health != "ok", d.device.name),
         )
+        if self._kind is Kind.KEYS:
+            # No device's revocation waits for another's answer.
+            await self._run_stage(unsent, 1)
+            return
         online = [delivery for delivery in unsent if delivery.device.online]
         offline = [delivery for delivery in unsent if not delivery.device.online]
         totals = stage_totals(self._options.stages, len(self.deliveries))
@@ -178,7 +182,7 @@ class AdminRollout:
         if self._must_halt():
             return False
         for delivery in chosen:
-            delivery.stage = stage
+            delivery.stage = stage if delivery.device.online else None
             if self._options.dry_run:
                 self._give_verdict(delivery, Step.PLANNED, delivery.remark)
         if self._options.dry_run:
@@ -194,8 +198,7 @@ class AdminRollout:
                 delivery.standing = Standing(id=id_of(payload), version=version, state=Step.PENDING)
                 self._view.changed(delivery)
         await self._post([delivery for delivery in chosen if delivery.open])
-        if stage or self._options.timeout is not None:
-            await self._wait(chosen)
+        await self._wait([d for d in chosen if d.stage or self._options.timeout is not None])
         if any(delivery.open for delivery in chosen):
             self._view.note("it stays on the broker, and the same command follows it again")
             return False

@@ -1,4 +1,4 @@
-"""`edgesight upgrade` for a group, against devices that only answer."""
+"""Admin commands for a group, against devices that only answer."""
 
 import hashlib
 import json
@@ -88,3 +88,12 @@ def test_offline_devices_come_last_and_their_wheels_are_kept(group):
 
     assert group.run("fleet", "forget", "z").exit_code == 0
     assert "removed 1 file" in group.run("fleet", "prune").stdout
+
+
+def test_a_device_that_does_not_answer_keeps_no_revocation_from_an_offline_one(group):
+    key = str(group.folder / "edgesight.key")
+    options = ("--group", "home", "--revoke", "0" * 16, "--key", key, "--timeout", "0")
+    done = group.run("keys", "rotate", *options, "--json")
+    summary = json.loads(done.stdout.splitlines()[-1])
+    assert (done.exit_code, [each["state"] for each in summary["devices"]]) == (3, ["pending"] * 4)
+    group.listener.wait("edgesight/z/admin/keys")
