@@ -118,7 +118,7 @@ class SavedFile(Struct, frozen=True, array_like=True):
     name: SavedName
     camera: Name
     size: Count
-    label: str
+    label: Annotated[str, Meta(max_length=1000)]
 
 
 class Tidied(Struct):

@@ -1,5 +1,6 @@
 """Who is obeyed, and what the tool says when it is not."""
 
+import asyncio
 import json
 import logging
 import os
@@ -8,10 +9,11 @@ import msgspec
 import pytest
 from nacl.public import PrivateKey
 
+from agent.daemon.remote import server
 from agent.fleet.keys import write_key_pair
 from agent.remote import protocol
 from agent.remote.admission import CHALLENGE_SECONDS, MAX_ASKERS, Challenge
-from agent.support.errors import InputError
+from agent.support.errors import Failure, InputError
 from agent.support.log_copy import FILE_BYTES, LogCopy, read_log
 from agent.updates.admission import admit
 from agent.updates.envelope import wrap
@@ -123,6 +125,29 @@ def test_a_request_is_logged_and_cannot_be_replayed_even_after_a_restart(porch, 
     wait_until(lambda: len(talk.replies.heard) == 4)
     assert protocol.unseal(talk.replies.heard[-1].payload, talk.secret).status == "stale"
     assert len(porch.camera.asked) == 1
+
+
+def test_each_question_of_one_asker_is_logged(porch, caplog):
+    caplog.set_level(logging.INFO, "agent")
+    talk = Conversation(porch)
+    challenge = talk.ask().challenge
+    for job, dry_run in ((1, b"true"), (2, b"false"), (2, b"false")):
+        question = b'{"name":"tidy","before":0,"dry_run":%s}' % dry_run
+        assert talk.ask(challenge=challenge, job=job, question=question).status != "refused"
+    assert caplog.text.count('"dry_run":true') == caplog.text.count('"dry_run":false') == 1
+
+
+def test_stale_requests_keep_their_places_as_refused_ones_do(porch, monkeypatch):
+    monkeypatch.setattr(server, "REFUSAL_SECONDS", 60)
+    talk = Conversation(porch)
+    assert [talk.ask().status for _ in range(3)] == ["stale"] * 3
+    assert sum("._serve(" in repr(task) for task in porch.loop.call(asyncio.all_tasks)) == 3
+
+
+def test_a_listed_label_is_bounded():
+    file = ["20260301T071240.120Z_1_unsure_a.jpg", "front", 1, "a" * 1001]
+    with pytest.raises(Failure, match="length"):
+        protocol.read_answer(msgspec.msgpack.encode([file]), list[protocol.SavedFile])
 
 
 def test_a_challenge_ends_before_its_askers_are_forgotten():

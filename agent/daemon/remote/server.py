@@ -36,6 +36,8 @@ JOB_SECONDS = 300.0
 WAIT_SECONDS = 1.0
 #: A refusal keeps its place among those under way for this long, which bounds their rate.
 REFUSAL_SECONDS = 1.0
+#: One command asks these page by page, and the log tells only of the first.
+_PAGED = (protocol.Logs, protocol.Events, protocol.Files, protocol.Read)
 
 
 @dataclass
@@ -97,7 +99,8 @@ class Server:
                 async with self._sending:
                     sealed = protocol.seal(reply, request.asker)
                     await self._link.send(self._device.topics.remote_reply, sealed)
-            if reply and reply.status != "refused":
+            # Anyone who has overheard a request can repeat it for a `stale`.
+            if reply and reply.status not in ("refused", "stale"):
                 return
         except InputError:
             # Without its own words, so that a flood of them folds into one line.
@@ -129,7 +132,8 @@ class Server:
         except EdgesightError as error:
             log.warning("remote: refused key %s: %s", key.name, printable(error))
             return Reply(seq=request.seq, status="refused", reason=str(error))
-        if type(question) not in session.logged:
+        another = request.job != session.job and not isinstance(question, _PAGED)
+        if another or type(question) not in session.logged:
             session.logged.add(type(question))
             asked = printable(msgspec.json.encode(question).decode(), 300)
             log.info("remote: key %s asks %s (%s)", key.name, asked, request.asker[:4].hex())
