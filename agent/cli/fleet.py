@@ -19,6 +19,7 @@ from agent.fleet.broker import Broker, open_broker
 from agent.fleet.devices import Device, check_names, in_group
 from agent.fleet.drift import Drift, drifts, histories
 from agent.fleet.listing import list_devices, presence, row
+from agent.fleet.shadow import duration_in_words
 from agent.support.errors import InputError
 from agent.support.terminal import printable
 
@@ -35,6 +36,8 @@ HEADINGS = (
     "KEYS",
     "NOTE",
 )
+SHADOW_HEADINGS = ("SHADOW", "MODEL", "LABEL", "AGREEMENT", "FRAMES", "OLD", "NEW")
+MAX_LABELS_SHOWN = 10
 _COLOURS = {
     "online": "green",
     "ok": "green",
@@ -93,6 +96,8 @@ def command(context: click.Context, /, **options: Any) -> None:
         click.echo(json.dumps(rows))
     elif rows:
         click.echo(_table(rows))
+        if lines := [line for item in rows if item["push"] for line in _shadow_lines(item)]:
+            click.echo("\n".join(["", *columns([SHADOW_HEADINGS, *lines], indent="")]))
         click.echo(tally(Counter(item["status"] for item in rows)), err=True)
     else:
         hint = "; if the broker gives wildcards no retained messages, name them with --device"
@@ -135,6 +140,11 @@ def _cells(item: dict[str, Any]) -> list[str]:
     models, notes = item["models"], list(item["problems"])
     if push := item["push"]:
         reason = f": {push['reason']}" if push["reason"] else ""
+        if push["state"] == "shadow":
+            elapsed, seconds = (
+                duration_in_words(item["shadow"][k]) for k in ("elapsed", "seconds")
+            )
+            reason = f", {elapsed} of {seconds}{reason}"
         notes.insert(0, f"version {push['version']} {push['state']}{reason}")
     if item["status"] == "silent":
         notes.insert(0, f"no word since {item['time']} by its clock; check its login")
@@ -147,6 +157,24 @@ def _cells(item: dict[str, Any]) -> list[str]:
     ]
     note = printable("; ".join(notes), MAX_NOTE)
     return [*(printable(cell or "-", MAX_CELL) for cell in cells), note]
+
+
+def _shadow_lines(item: dict[str, Any]) -> list[tuple[str, ...]]:
+    """Each model's agreement and speed, then its commonest labels and how often each gave them."""
+
+    def line(model: str, label: str, counts: dict[str, Any], old: str, new: str) -> tuple[str, ...]:
+        share = f"{counts['agreed'] / max(counts['frames'], 1):.0%}"
+        cells = (item["device"], model, label, share, f"{counts['frames']:,}", old, new)
+        return tuple(printable(cell, MAX_CELL) for cell in cells)
+
+    lines = []
+    for name, seen in item["shadow"]["models"].items() if item["shadow"] else ():
+        lines.append(
+            line(name, "(all)", seen, f"{seen['old_ms']:.1f} ms", f"{seen['new_ms']:.1f} ms")
+        )
+        for label, counts in list(seen["labels"].items())[:MAX_LABELS_SHOWN]:
+            lines.append(line(name, label, counts, f"{counts['old']:,}", f"{counts['new']:,}"))
+    return lines
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

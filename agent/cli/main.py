@@ -15,7 +15,7 @@ from agent.support.terminal import printable
 
 COMMANDS = (
     *("demo", "infer", "inspect", "run", "check", "watch", "bench"),
-    *("doctor", "service", "keygen", "push", "rollback", "diff", "apply"),
+    *("doctor", "service", "keygen", "push", "promote", "cancel", "rollback", "diff", "apply"),
     *("fleet", "configure", "keys", "upgrade", "reset", "capture", "teach"),
     *("eval", "schema", "events", "remote", "enrol"),
 )

@@ -10,17 +10,19 @@ from typing import Any, NoReturn
 
 import click
 
-from agent.cli.options import FILE, F, Number, broker_options
+from agent.cli.options import FILE, F, Number, broker_options, mqtt_settings
 from agent.cli.passwords import ask_password
-from agent.cli.rollout_view import Lines
+from agent.cli.rollout_view import Lines, choose_view
 from agent.config.mqtt import MqttSettings
 from agent.config.overlay import MAX_SPREAD_SECONDS
 from agent.fleet.broker import Broker, open_broker
-from agent.fleet.devices import Device, select
+from agent.fleet.change import Goal
+from agent.fleet.devices import Device, check_names, select
 from agent.fleet.keys import read_secret_key
 from agent.fleet.rollout import DONE, FAILED, PENDING, Rollout, RolloutOptions
+from agent.fleet.shadow import parse_duration
 from agent.fleet.signer import Signer
-from agent.fleet.stages import parse_amount, parse_stages
+from agent.fleet.stages import ALL, parse_amount, parse_stages
 from agent.support.errors import InputError
 from agent.updates.signature import read_public_key
 
@@ -104,6 +106,13 @@ def stage_options(function: F) -> F:
             "[default: by stage size]",
         ),
         click.option(
+            "--shadow",
+            metavar="DURATION",
+            callback=lambda _, __, text: None if text is None else parse_duration(text),
+            help="First run the new model beside the old for this long, such as 12h, "
+            "and publish nothing of it.",
+        ),
+        click.option(
             "--max-slowdown",
             type=Number(min=0, min_open=True),
             metavar="RATIO",
@@ -141,7 +150,7 @@ def header_options(options: dict[str, Any]) -> dict[str, Any]:
         return {name: options[name] for name in names if options[name] is not None}
 
     conditions = given("min_agreement", "max_slowdown")
-    return given("spread") | ({"conditions": conditions} if conditions else {})
+    return given("spread", "shadow") | ({"conditions": conditions} if conditions else {})
 
 
 def picture_reader(options: dict[str, Any]) -> Callable[[Path], Any] | None:
@@ -175,6 +184,22 @@ def send(
         return devices, rollout_options
 
     sys.exit(roll_out(mqtt, choose, view)[0])
+
+
+def send_to_each(goal: Goal, options: dict[str, Any]) -> NoReturn:
+    """With `sending_options` alone. One device's failure does not hold up the others."""
+    names, groups = check_names(options["devices"]), options["groups"]
+    if not (names or groups):
+        raise InputError("expected a DEVICE or --group, found neither")
+    mqtt = mqtt_settings(options["broker"], options["config"])
+    rollout_options = RolloutOptions(
+        goal,
+        make_signer(options["key"], options["trust"]),
+        max_failures=ALL,
+        dry_run=options["dry_run"],
+        timeout=options["timeout"],
+    )
+    send(mqtt, names, groups, rollout_options, choose_view(options["as_json"]))
 
 
 def run_until_signal(work: Coroutine[Any, Any, None]) -> bool:

@@ -18,6 +18,7 @@ from agent.support.errors import InputError, one_line, unknown_key
 MAX_VERSION = 2**53 - 1
 MAX_DEVICES = 10_000
 MAX_SPREAD_SECONDS = 3600
+MAX_SHADOW_SECONDS = 30 * 86_400
 
 SECTIONS = ("models", "cameras")
 CAMERA_KEYS = (
@@ -78,6 +79,8 @@ class Header(Address, frozen=True, kw_only=True):
     conditions: Conditions = Conditions()
     #: A device waits a random part of these seconds before it fetches anything.
     spread: Annotated[float, Meta(ge=0, le=MAX_SPREAD_SECONDS)] = 0.0
+    #: Seconds for which its models run beside those in force. The first release rejects the key.
+    shadow: Annotated[float, Meta(ge=1, le=MAX_SHADOW_SECONDS)] | None = None
     # Devices ignore these three.
     created: Text | None = None
     rollout: Text | None = None

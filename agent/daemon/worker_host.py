@@ -155,6 +155,7 @@ class WorkerHost:
             config_version=plan.config_version,
             on_probation=plan.on_probation,
             reading=plan.reading,
+            shadow=plan.shadow,
             strict=strict,
             boot=self._listener.boot,
             started=self._listener.started,

@@ -29,6 +29,8 @@ class PlannedOverlay:
     built_on: PushMessage | None = None
     #: Whether that push's model travels on, and so must keep its conditions.
     keeps_conditions: bool = False
+    #: It sends a push's content again, without its shadow.
+    promotes: bool = False
 
 
 class NotYet(Failure):

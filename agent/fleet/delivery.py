@@ -17,6 +17,8 @@ class Step(StrEnum):
     NOT_SENT = "not_sent"
     PLANNED = "planned"
     PENDING = "pending"
+    #: Devices report it as testing.
+    SHADOW = "shadow"
     #: The tool could not write or send a push.
     FAILED = "failed"
     WITHDRAWING = "withdrawing"
@@ -124,6 +126,9 @@ class Delivery:
             return Step.UNDOING if self.undoing else Step.WITHDRAWING
         if self.verdict:
             return self.verdict
+        status = self.device.status
+        if self.push and status and status.in_shadow and status.id == self.push.message.id:
+            return Step.SHADOW
         if self.push:
             return self.push.standing.state if self.push.standing else Step.PENDING
         return Step.PLANNED if self.planned else Step.NOT_SENT

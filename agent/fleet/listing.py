@@ -51,6 +51,7 @@ def row(device: Device) -> dict[str, Any]:
         "config_version": device.version,
         "models": msgspec.to_builtins(report.models),
         "push": _unfinished_push(device),
+        "shadow": msgspec.to_builtins(device.status and device.status.shadow),
         "versions": report.versions,
         "time": report.time,
         "trusted_keys": report.trusted_keys,
@@ -66,5 +67,6 @@ def _unfinished_push(device: Device) -> dict[str, Any] | None:
     if waiting and not (status and status.id == waiting.id):
         return {"version": waiting.version, "state": "pending", "code": None, "reason": None}
     if status and status.state not in (None, PushState.ACTIVE):
-        return {key: getattr(status, key) for key in ("version", "state", "code", "reason")}
+        push = {key: getattr(status, key) for key in ("version", "state", "code", "reason")}
+        return push | {"state": "shadow"} if status.in_shadow else push
     return None

@@ -16,6 +16,7 @@ from agent.fleet.delivery import Delivery, SentPush, Step
 from agent.fleet.devices import Device
 from agent.fleet.fit import misfit
 from agent.fleet.sender import PushSender, RolloutView
+from agent.fleet.shadow import model_hashes, stays_in_shadow
 from agent.fleet.signer import Content, PushMessage, Signer, failed_push, waiting_push
 from agent.fleet.stages import ALL, NONE, Amount, stage_totals
 from agent.messages.updates import PushState
@@ -26,6 +27,7 @@ DEFAULT_TIMEOUT_SECONDS = 900.0
 SPREAD_BYTES_PER_SECOND = 10_000_000
 LONGEST_DEFAULT_SPREAD_SECONDS = 300.0
 MAX_NAMES_IN_A_NOTE = 3
+STILL_IN_SHADOW = "this goes with a model that is in shadow; `promote` or `cancel` ends that"
 
 DONE, FAILED, PENDING = 0, 1, 3
 
@@ -81,6 +83,8 @@ class Rollout:
         self._totals = [0]
         self._tolerated = 0
         self._timeout = DEFAULT_TIMEOUT_SECONDS if options.timeout is None else options.timeout
+        if options.timeout is None and not options.unattended:
+            self._timeout += float(options.header.get("shadow", 0))
         self._conditions = to_typed(options.header.get("conditions", {}), Conditions, "conditions")
 
     @property
@@ -152,21 +156,25 @@ class Rollout:
         try:
             plan = options.goal.plan(device, options.signer)
             delivery.before = plan.active
-            hashes = map(history.file_hash, plan.content.get("models", {}).values())
-            delivery.models = frozenset(filter(None, hashes))
-            conditions = self._conditions
-            if plan.built_on and plan.keeps_conditions and conditions == Conditions():
-                conditions = plan.built_on.overlay.header.conditions
+            delivery.models = model_hashes(plan.content)
+            conditions, waiting = self._conditions, waiting_push(device)
+            carried = plan.built_on if plan.keeps_conditions else None
+            if waiting and stays_in_shadow(waiting, plan) and "shadow" not in header:
+                header = {**header, "shadow": waiting.overlay.header.shadow}
+                carried = options.signer.waiting(device)
+            if carried and conditions == Conditions():
+                conditions = carried.overlay.header.conditions
                 if conditions != Conditions():
                     header = {**header, "conditions": msgspec.to_builtins(conditions)}
-            waiting = waiting_push(device)
             earlier = waiting or (failed_push(device) if options.unattended else None)
-            if earlier and self._is_same(earlier, device, plan.content, conditions):
+            shadow = header.get("shadow")
+            notes = [STILL_IN_SHADOW] if shadow and "shadow" not in options.header else []
+            if earlier and self._is_same(earlier, device, plan.content, conditions, shadow):
                 delivery.push = SentPush(earlier)
-                return []
+                return notes
             if not waiting and self._has_already(delivery, plan):
                 return list(plan.notes)
-            return self._write(delivery, plan, header, waiting)
+            return self._write(delivery, plan, header, waiting) + notes
         except EdgesightError as error:
             if isinstance(error, InputError) and len(self.deliveries) == 1:
                 raise
@@ -175,12 +183,20 @@ class Rollout:
             return []
 
     def _is_same(
-        self, message: PushMessage, device: Device, content: Content, conditions: Conditions
+        self,
+        message: PushMessage,
+        device: Device,
+        content: Content,
+        conditions: Conditions,
+        shadow: float | None,
     ) -> bool:
         header = message.overlay.header
         return (
             message.overlay.content == content
-            and (header.conditions == conditions or self._options.unattended)
+            and (
+                (header.conditions, header.shadow) == (conditions, shadow)
+                or self._options.unattended
+            )
             and header.includes(device.name)
             and self._options.version in (None, message.version)
             and self._options.signer.signed(message.payload)
@@ -191,6 +207,7 @@ class Rollout:
         if (
             plan.content != plan.active
             or device.busy
+            or plan.promotes
             or options.version not in (None, device.version)
             or not (signer.signed(device.active) if device.active else device.status is not None)
         ):
@@ -206,14 +223,14 @@ class Rollout:
     ) -> list[str]:
         options, device, notes = self._options, delivery.device, list(plan.notes)
         if reason := misfit(device, plan.content, header):
-            if options.dry_run or options.whole_fleet:
+            if options.dry_run or options.whole_fleet or "shadow" in header:
                 raise Failure(reason)
             notes.append(f"it is likely to reject this: {reason}")
         source = device.active
         if plan.built_on:
             delivery.before, source = plan.built_on.overlay.content, plan.built_on.payload
             notes.append("this includes an earlier push that the device has not finished")
-        elif waiting:
+        elif waiting and not plan.promotes:
             notes.append("this replaces a push that the device has not finished")
         delivery.replaced = waiting.payload if waiting else b""
         if self.id:

@@ -72,6 +72,39 @@ class Comparison(Struct, kw_only=True):
     new_ms: float
 
 
+class LabelAgreement(Struct, kw_only=True, frozen=True):
+    """Counts of frames."""
+
+    #: Either model gave the label; both gave it equally often; the old gave it; the new did.
+    frames: int = 0
+    agreed: int = 0
+    old: int = 0
+    new: int = 0
+
+
+class ShadowComparison(Comparison, kw_only=True):
+    agreed: int
+    #: The commonest first.
+    labels: dict[str, LabelAgreement] = {}
+
+
+class ShadowStatus(Struct, kw_only=True, frozen=True):
+    """How far a push has come in shadow."""
+
+    seconds: float
+    elapsed: float = 0.0
+    models: dict[str, ShadowComparison] = {}
+
+    @property
+    def comparison(self) -> dict[str, Comparison]:
+        return {
+            name: Comparison(
+                frames=m.frames, agreement=m.agreement, old_ms=m.old_ms, new_ms=m.new_ms
+            )
+            for name, m in self.models.items()
+        }
+
+
 class Standing(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """Where one push stands. States and codes are text, as a later device may know more."""
 
@@ -100,12 +133,19 @@ class ConfigStatus(Payload, kw_only=True):
     highest_version: int = 0
     refused: Refusal | None = None
     comparison: dict[str, Comparison] = {}
+    #: From the start of the latest push's shadow on. It stays when that has ended.
+    shadow: ShadowStatus | None = None
     #: How the pushes before this one ended, newest first.
     earlier: list[Standing] = []
     #: The settings that it takes in a push beyond the first release's; see `config.support`.
     supports: list[str] = []
     #: The keys that its own file gives each model. The first release does not say.
     own_models: dict[str, list[str]] | None = None
+
+    @property
+    def in_shadow(self) -> bool:
+        """Its `state` is testing, since the first release takes any new state for an end."""
+        return self.shadow is not None and self.state == PushState.TESTING
 
     def answer(self, push_id: str, version: int) -> Standing | None:
         """Where a push stands, or None while the device may yet take it on."""

@@ -17,6 +17,19 @@ LENGTH = struct.Struct("<I")
 View = Literal["annotated", "plain", "uncropped"]
 
 
+class ShadowPlan(Struct, frozen=True):
+    """A push whose models run beside those in force."""
+
+    settings: Settings
+    version: int
+    #: By camera, the models to run.
+    cameras: dict[str, list[str]]
+
+    @property
+    def models(self) -> set[str]:
+        return {name for names in self.cameras.values() for name in names}
+
+
 class Plan(Struct, frozen=True):
     """What the worker should run."""
 
@@ -26,6 +39,7 @@ class Plan(Struct, frozen=True):
     on_probation: list[str]
     #: Counts the reloads of the local file, as each has the models' files read again.
     reading: int = 0
+    shadow: ShadowPlan | None = None
 
 
 class SourceRun(Struct, frozen=True, order=True):
@@ -54,6 +68,7 @@ class Configure(Struct, tag=True, kw_only=True):
     config_version: int
     on_probation: list[str]
     reading: int = 0
+    shadow: ShadowPlan | None = None
     #: Keep the old settings if a model cannot be loaded.
     strict: bool
     boot: str
@@ -126,6 +141,25 @@ class ProbationReport(Struct, kw_only=True):
     comparison: Comparison | None = None
 
 
+class ComparedFrame(Struct):
+    """The labels that the model in force and the one in shadow gave for one frame."""
+
+    model: str
+    old: set[str]
+    new: set[str]
+    differing: set[str]
+    old_ms: float
+    new_ms: float
+
+
+class ShadowReport(Struct):
+    version: int
+    loaded: bool
+    error: str | None
+    #: Since the last heartbeat.
+    frames: list[ComparedFrame]
+
+
 class Heartbeat(Struct, tag=True, kw_only=True):
     config_version: int = 0
     cameras: dict[str, CameraState] = {}
@@ -134,6 +168,7 @@ class Heartbeat(Struct, tag=True, kw_only=True):
     versions: dict[str, str] = {}
     #: Only models that some camera uses.
     probations: dict[str, ProbationReport] = {}
+    shadow: ShadowReport | None = None
     #: Set when only a new worker can help; `hung_model` says whether a model is to blame.
     stuck: str | None = None
     hung_model: str | None = None

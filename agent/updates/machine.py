@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.config.overlay import MAX_VERSION
-from agent.messages.updates import Code, Comparison, ConfigStatus, PushState, Standing
+from agent.messages.updates import Code, Comparison, ConfigStatus, PushState, ShadowStatus, Standing
 from agent.support.errors import Failure, one_line
 from agent.support.redact import redact
 
@@ -61,6 +61,8 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Times that a risky state was begun, less the clean stops in it.
     attempts: int = 0
     comparison: dict[str, Comparison] = {}
+    #: Set once a push in testing has passed its trial and gone into shadow.
+    shadow: ShadowStatus | None = None
 
     @property
     def standing(self) -> Standing:
@@ -138,6 +140,14 @@ def compared(record: Record, comparison: dict[str, Comparison]) -> Record:
     return replace(record, latest=replace(record.latest, comparison=dict(comparison)))
 
 
+def shadowed(record: Record, shadow: ShadowStatus, steady: bool) -> Record:
+    """`steady`: it has run for long enough to show that it does not bring the board down."""
+    assert record.latest
+    attempts = 1 if steady else record.latest.attempts
+    push = replace(record.latest, shadow=shadow, comparison=shadow.comparison, attempts=attempts)
+    return replace(record, latest=push)
+
+
 def started(record: Record) -> Record:
     """Count a start of the daemon against a push that was running an unproven model."""
     push = record.pending
@@ -169,6 +179,9 @@ def status_of(record: Record) -> ConfigStatus:
     if push := record.latest:
         status.id, status.version, status.state = push.id, push.version, push.state.value
         status.code, status.reason, status.comparison = push.code, push.reason, push.comparison
+        status.shadow = push.shadow
+        if push.shadow and status.in_shadow:
+            status.progress = round(push.shadow.elapsed / push.shadow.seconds, 2)
     if record.active:
         status.active_id, status.active_version = record.active.id, record.active.version
     if record.previous:

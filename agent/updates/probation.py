@@ -68,7 +68,7 @@ class ProbationCheck:
         self.waiting_for = sorted(self._owing) if self._overdue > PATIENCE_SECONDS else []
         if self.passed:
             for name, comparison in self.comparison.items():
-                self._judge(name, comparison)
+                self.problem = self.problem or unmet_condition(name, comparison, self._conditions)
 
     def _observe_model(self, name: str, heartbeat: Heartbeat) -> None:
         if (model := heartbeat.models.get(name)) and model.state == "failed":
@@ -89,23 +89,25 @@ class ProbationCheck:
             return False
         return any(seen.frames < MIN_COMPARED_FRAMES for seen in self.comparison.values())
 
-    def _judge(self, name: str, seen: Comparison) -> None:
-        least, most = self._conditions.min_agreement, self._conditions.max_slowdown
-        if least is not None and seen.agreement < least:
-            self._fail(
-                Code.DISAGREES,
-                f"models.{name}: expected to agree with the old model on {least:.0%} of frames, "
-                f"found {seen.agreement:.0%} of {seen.frames}",
-            )
-        if most is not None and _slower(seen, most):
-            self._fail(
-                Code.TOO_SLOW,
-                f"models.{name}: expected at most {most:g} times the old model's "
-                f"{seen.old_ms:.1f} ms a frame, found {seen.new_ms:.1f} ms",
-            )
-
     def _fail(self, code: Code, reason: str) -> None:
         self.problem = self.problem or PushProblem(code, reason)
+
+
+def unmet_condition(name: str, seen: Comparison, conditions: Conditions) -> PushProblem | None:
+    least, most = conditions.min_agreement, conditions.max_slowdown
+    if least is not None and seen.agreement < least:
+        return PushProblem(
+            Code.DISAGREES,
+            f"models.{name}: expected to agree with the old model on {least:.0%} of frames, "
+            f"found {seen.agreement:.0%} of {seen.frames}",
+        )
+    if most is not None and _slower(seen, most):
+        return PushProblem(
+            Code.TOO_SLOW,
+            f"models.{name}: expected at most {most:g} times the old model's "
+            f"{seen.old_ms:.1f} ms a frame, found {seen.new_ms:.1f} ms",
+        )
+    return None
 
 
 def not_compared(old: Settings, new: Settings, compared: Mapping[str, Comparison]) -> str | None:

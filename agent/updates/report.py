@@ -10,7 +10,7 @@ from agent.config.support import FIRST_RELEASE, supported
 from agent.link.link import Link
 from agent.messages.payloads import encode
 from agent.messages.topics import Topics
-from agent.messages.updates import UNDER_WAY, Comparison, ConfigStatus, PushState, Refusal
+from agent.messages.updates import UNDER_WAY, Code, Comparison, ConfigStatus, PushState, Refusal
 from agent.updates.machine import PushProblem, Record, status_of
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,13 @@ class PushReporter:
             self._link.retain(topic, push.envelope.encode() if push else b"")
         self._send(status)
 
+    def in_shadow(self, record: Record, code: Code | None, reason: str | None) -> None:
+        status = replace(status_of(record), code=code, reason=reason)
+        if not self._status.in_shadow:
+            log.info("push %s runs in shadow", status.version)
+        if status != self._status:
+            self._send(status)
+
     def refuse(self, refusal: Refusal) -> None:
         log.warning("refused a push: %s", refusal.reason)
         self._refusal = refusal
@@ -81,7 +88,8 @@ class PushReporter:
         due = gain >= PROGRESS_STEP and time.monotonic() - self._sent_at >= PROGRESS_SECONDS
         if due or self._status.code or self._status.progress is None:
             status = replace(self._status, code=None, reason=None, progress=round(share, 2))
-            self._send(replace(status, comparison=dict(comparison or {})))
+            compared = status.comparison if status.shadow else dict(comparison or {})
+            self._send(replace(status, comparison=compared))
 
     def _send(self, status: ConfigStatus) -> None:
         self._status, self._sent_at = status, time.monotonic()

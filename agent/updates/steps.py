@@ -95,7 +95,17 @@ class Steps:
     def _evidence(self) -> Record:
         probation = self._switcher.probation
         record = self._saved.record
-        return machine.compared(record, probation.comparison) if probation else record
+        if probation and not self._has_shadow():
+            return machine.compared(record, probation.comparison)
+        return record
+
+    def _has_shadow(self) -> bool:
+        push = self._saved.record.pending
+        return bool(push and push.shadow)
+
+    def _conditions_for_probation(self, overlay: Overlay) -> Conditions:
+        """A shadow has judged them already, on far more frames."""
+        return Conditions() if self._has_shadow() else overlay.header.conditions
 
     async def _carry(self, push: Push) -> None:
         steps = {
@@ -148,18 +158,28 @@ class Steps:
 
     async def _test(self, overlay: Overlay, candidate: Plan) -> None:
         settings = candidate.settings
-        for name in changed_models(self._saved.good.settings, settings):
-            await self._tester(name, settings.models[name], settings)
-        await self._switcher.begin_probation(candidate, overlay.header.conditions)
+        if not self._has_shadow():
+            for name in changed_models(self._saved.good.settings, settings):
+                await self._tester(name, settings.models[name], settings)
+        if overlay.header.shadow:
+            from agent.updates.shadow_step import run_in_shadow
+
+            await run_in_shadow(
+                overlay.header, candidate, self._saved, self._switcher, self._reporter
+            )
+        await self._switcher.begin_probation(candidate, self._conditions_for_probation(overlay))
 
     async def _watch(self, overlay: Overlay, candidate: Plan) -> tuple[Code, str] | None:
+        conditions = self._conditions_for_probation(overlay)
         while True:
-            probation = await self._switcher.begin_probation(candidate, overlay.header.conditions)
+            probation = await self._switcher.begin_probation(candidate, conditions)
             await self._switcher.watch(probation)
             if probation.passed:
                 break
             await self._switcher.settle(self._saved.good)
-        if overlay.header.conditions == Conditions():
+        if overlay.header.shadow and not self._has_shadow():
+            return Code.NOT_COMPARED, "it had no shadow, as it replaces no camera's findings"
+        if conditions == Conditions():
             return None
         old, new = self._saved.good.settings, candidate.settings
         reason = not_compared(old, new, probation.comparison)

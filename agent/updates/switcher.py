@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from agent.config.overlay import Conditions
 from agent.messages.updates import Code
@@ -11,6 +11,9 @@ from agent.support.errors import Failure
 from agent.updates.machine import PushProblem
 from agent.updates.probation import ProbationCheck
 from agent.updates.report import PushReporter
+
+if TYPE_CHECKING:
+    from agent.updates.shadow import ShadowCheck
 
 #: A worker that cannot start must not hold up the push that would mend it.
 MAX_RETURN_SECONDS = 10.0
@@ -24,6 +27,7 @@ class PlanRunner(Protocol):
 class Switcher:
     def __init__(self, host: PlanRunner, reporter: PushReporter) -> None:
         self.probation: ProbationCheck | None = None
+        self._shadow: ShadowCheck | None = None
         self._host = host
         self._reporter = reporter
         #: None after a switch that was cancelled half-way.
@@ -39,11 +43,18 @@ class Switcher:
         except Failure:
             self.running = before
             raise
-        self.running, self.probation = plan, None
+        self.running, self.probation, self._shadow = plan, None, None
 
     async def settle(self, good: Plan) -> None:
-        """End any probation, and run settings that are known to be good."""
-        self.probation = None
+        """End any probation or shadow, and run settings that are known to be good."""
+        self.probation = self._shadow = None
+        await self._run(good)
+
+    async def begin_shadow(self, good: Plan, check: "ShadowCheck") -> None:
+        self._shadow = check
+        await self._run(good)
+
+    async def _run(self, good: Plan) -> None:
         if self.running != good:
             self.running = good
             self._returning = asyncio.create_task(self._host.apply(good, strict=False))
@@ -71,20 +82,27 @@ class Switcher:
                 self._reporter.waiting(PushProblem(Code.NO_FRAMES, reason))
             else:
                 self._reporter.progress(probation.progress, probation.comparison)
-            self._news.clear()
-            await self._news.wait()
+            await self.news()
         if probation.problem:
             raise probation.problem
 
+    async def news(self) -> None:
+        """Wait for the worker's next word on a probation or a shadow."""
+        self._news.clear()
+        await self._news.wait()
+
     def heartbeat(self, heartbeat: Heartbeat) -> None:
+        if self._shadow and heartbeat.shadow:
+            self._shadow.observe(heartbeat.shadow, time.monotonic())
+            self._news.set()
         running = self.running
         if self.probation and running and heartbeat.config_version == running.config_version:
             self.probation.observe(heartbeat, time.monotonic())
             self._news.set()
 
     def worker_failed(self, reason: str, blame_model: bool) -> None:
-        if self.probation:
-            self.probation.worker_failed(reason, blame_model)
+        if check := self.probation or self._shadow:
+            check.worker_failed(reason, blame_model)
             self._news.set()
 
     def close(self) -> None:

@@ -1,6 +1,8 @@
 """Keeps the worker's sources and cameras in step with the settings."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,6 +18,9 @@ from agent.worker.jobs import Route
 from agent.worker.named_model import NamedModel
 from agent.worker.reporter import ReporterSetup
 from agent.worker.shared_source import SharedSource
+
+if TYPE_CHECKING:
+    from agent.worker.shadow import Shadow
 
 #: At a stop or a file's end, how long frames under way get to finish.
 DRAIN_SECONDS = 3.0
@@ -45,6 +50,7 @@ class CameraSet:
         self._dispatcher = Dispatcher()
         self._cameras: dict[str, Camera] = {}
         self._sources: dict[str, SharedSource] = {}
+        self._shadow: Shadow | None = None
         self._paused = first.paused
         self._config_version = first.config_version
         start_frames = {
@@ -66,9 +72,10 @@ class CameraSet:
     def configure(self, plan: Configure, models: dict[str, NamedModel]) -> None:
         self._match_settings(plan.settings, {})
         self._config_version = plan.config_version
+        self._match_shadow(plan)
         self._dispatcher.reroute(
             {
-                camera.queue: _route(camera, source, plan, models)
+                camera.queue: _route(camera, source, plan, models, self._shadow)
                 for source in self._sources.values()
                 for camera in source.cameras
             }
@@ -77,6 +84,15 @@ class CameraSet:
             camera.awaits_model = False
         for source in self._sources.values():
             source.start_when_useful()
+
+    def _match_shadow(self, plan: Configure) -> None:
+        if self._shadow and self._shadow.plan != plan.shadow:
+            self._shadow.stop()
+            self._shadow = None
+        if plan.shadow and not self._shadow:
+            from agent.worker.shadow import Shadow
+
+            self._shadow = Shadow(plan.shadow, plan)
 
     def _match_settings(self, settings: Settings, start_frames: dict[str, int]) -> None:
         cameras = {
@@ -132,6 +148,8 @@ class CameraSet:
 
     def report(self, heartbeat: Heartbeat, now: float) -> None:
         heartbeat.config_version = self._config_version
+        if self._shadow:
+            self._shadow.report(heartbeat, now)
         for name, source in self._sources.items():
             status = source.status()
             if status.problem:
@@ -165,7 +183,11 @@ def _source_settings(users: list[CameraSettings]) -> CameraSettings:
 
 
 def _route(
-    camera: Camera, source: SharedSource, plan: Configure, models: dict[str, NamedModel]
+    camera: Camera,
+    source: SharedSource,
+    plan: Configure,
+    models: dict[str, NamedModel],
+    shadow: "Shadow | None",
 ) -> Route | None:
     named = models.get(plan.settings.model_of(camera.name) or "")
     if named is None or named.model is None:
@@ -177,4 +199,9 @@ def _route(
     }
     analyser = Analyser(named.model, camera.settings)
     packets = None if source.private_areas else source.packets
-    return Route(camera.settings, analyser, named, plan.config_version, classifiers, packets)
+    offer = (
+        partial(shadow.offer, camera.name)
+        if shadow and camera.name in shadow.plan.cameras
+        else None
+    )
+    return Route(camera.settings, analyser, named, plan.config_version, classifiers, packets, offer)

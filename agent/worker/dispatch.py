@@ -129,6 +129,8 @@ class Dispatcher:
                 self._progress.notify_all()
         if finished.found is not None and route.probations:
             _gather_evidence(job, route, finished.found, milliseconds)
+        if finished.found is not None and route.shadow:
+            route.shadow(finished, milliseconds)
         return True
 
     def _next_turn(self, engine: Engine, spare: bool) -> tuple[JobQueue, Route] | None:

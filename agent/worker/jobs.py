@@ -1,5 +1,6 @@
 """A frame on its way through the worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,6 +27,8 @@ class Route:
     classifiers: dict[str, NamedModel] = field(default_factory=dict)
     #: The source's compressed video, unless a part of its picture is private.
     packets: PacketBuffer | None = None
+    #: Takes each finished job and its milliseconds, while a pushed model runs in shadow.
+    shadow: Callable[["FinishedJob", float], None] | None = None
 
     @cached_property
     def probations(self) -> dict[str, ProbationEvidence]:

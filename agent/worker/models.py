@@ -51,11 +51,13 @@ class ModelSet:
         self._settings = Settings()
         self._unmatched: dict[str, str] = {}
 
-    def prepare(self, plan: Configure) -> dict[str, NamedModel]:
+    def prepare(self, plan: Configure, only: set[str] | None = None) -> dict[str, NamedModel]:
         """Models for `plan`, while the present ones run on. A strict plan's failure is raised."""
         self._timeout = plan.settings.inference.timeout
         models = {}
         for name, settings in plan.settings.models.items():
+            if only is not None and name not in only:
+                continue
             before = self._models.get(name)
             changed = before is None or before.settings != settings
             named = models[name] = self._load(

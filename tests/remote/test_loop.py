@@ -1,4 +1,4 @@
-"""Improving a device's model from afar: save, pull, teach, measure, push."""
+"""Improving a device's model from afar: save, pull, teach, measure, shadow, promote."""
 
 import json
 
@@ -62,9 +62,13 @@ def test_unsure_pictures_teach_a_model_that_replaces_the_old(zoo, broker, make_d
         save(tmp_path / f"unseen/{label}/0.jpg", door(height, 1)[0])
     run("eval", "new.tflite", "unseen", "--against", old, "--min", "1", "--no-tune")
 
-    run("push", "porch", "--model", "new.tflite", *afar)
+    shadow = ("--model", "new.tflite", "--shadow", "1d", "--timeout", "0")
+    assert edgesight("push", "porch", *shadow, *afar, cwd=tmp_path).returncode == 3
+    wait_until(lambda: list(daemon.state_dir.glob("pictures/door/*_differs_*.jpg")))
+    assert "version 2 shadow" in run("fleet", "--broker", broker.url)
+    run("promote", "porch", *afar)
     for label in ("open", "closed"):
         heard.wait(
             daemon.topic("camera/door/event"),
-            lambda event, label=label: (event["config_version"], event["label"]) == (2, label),
+            lambda event, label=label: (event["config_version"], event["label"]) == (3, label),
         )

@@ -9,7 +9,7 @@ from nacl.signing import SigningKey
 from agent.messages.topics import CHUNK_BYTES, Topics, chunk_topic
 from agent.updates.envelope import push_id, wrap
 from agent.updates.signature import PublicKey, SecretKey, sign
-from tests.torture.worker import FAILS_LOAD, FAILS_PROBATION, FAILS_TEST, GOOD
+from tests.torture.worker import DISAGREES, FAILS_LOAD, FAILS_PROBATION, FAILS_TEST, GOOD
 
 TOPICS = Topics("edgesight", "porch")
 KINDS = {}
@@ -88,6 +88,14 @@ def settings_only(push, rng, earlier):
 def bad_model(push, rng, earlier):
     push.set_model(_model(rng, rng.choice((FAILS_TEST, FAILS_LOAD, *[FAILS_PROBATION] * 2))))
     push.end = "failed"
+
+
+@kind(4)
+def shadowed_model(push, rng, earlier):
+    behaviour = rng.choice((GOOD, GOOD, GOOD, DISAGREES, DISAGREES, FAILS_LOAD, FAILS_PROBATION))
+    push.set_model(_model(rng, behaviour))
+    push.document |= {"shadow": rng.choice((1, 2, 4)), "conditions": {"min_agreement": 0.9}}
+    push.end = "active" if behaviour == GOOD else "failed"
 
 
 @kind(1)

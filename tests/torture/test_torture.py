@@ -23,7 +23,15 @@ def torture(*arguments):
 def test_no_case_strands_the_device(first):
     status, output = torture("--first", first, "--cases", 100)
     assert (status, "100 cases, 0 failed" in output) == (0, True), output
-    for reached in ("active", "rejected", "rolled_back", "superseded", "power_cut", "kill"):
+    for reached in (
+        "active",
+        "rejected",
+        "rolled_back",
+        "superseded",
+        "shadow",
+        "power_cut",
+        "kill",
+    ):
         assert f" {reached}" in output
     for reached in ("settings:active", "settings:rolled_back", "keys:active", "upgrade:probation"):
         assert f" {reached}" in output

@@ -82,6 +82,8 @@ class Witness:
             self.wrong(f"runs settings that nobody sent: {found}, model {model.sha256}")
         elif push and push.end != "active" and not (push.files and plan.on_probation):
             self.wrong(f"runs version {push.version} as good, though it must be {push.end}")
+        elif push and push.end != "active" and "shadow" in push.document:
+            self.wrong(f"runs version {push.version} live, though it must fail in shadow")
 
     def started_on(self, worker, plan):
         for check in self.also_started * self._is_live(worker):
@@ -122,10 +124,17 @@ class Witness:
             self._active = self._check_standing(status.active_id, status.active_version, "active")
         for push in filter(lambda push: push.id, (status, *status.earlier)):
             self._check_standing(push.id, push.version, push.state, push.code)
-        if (status.id, status.state) != self._status:
-            self._status = status.id, status.state
-            self.states_seen.add(status.state)
-            self._world.step("report", f"{status.state} {status.version}")
+        state = "shadow" if status.in_shadow else status.state
+        if (
+            status.shadow
+            and state in ("probation", "active")
+            and status.shadow.elapsed < status.shadow.seconds
+        ):
+            self.wrong(f"cut short the shadow of version {status.version}")
+        if (status.id, state) != self._status:
+            self._status = status.id, state
+            self.states_seen.add(state)
+            self._world.step("report", f"{state} {status.version}")
 
     def _check_standing(self, id, version, state, code=None):
         push = self._push(id)

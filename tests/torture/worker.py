@@ -6,11 +6,12 @@ from pathlib import Path
 
 from agent.messages.payloads import CameraState, ModelRef, ModelState, Result
 from agent.messages.updates import Code
-from agent.messages.worker import Heartbeat, Observed, ProbationReport
+from agent.messages.worker import ComparedFrame, Heartbeat, Observed, ProbationReport, ShadowReport
 from agent.support.errors import Failure
 from agent.updates.machine import PushProblem
 
 GOOD, FAILS_TEST, FAILS_LOAD, FAILS_PROBATION = b"good", b"test", b"load", b"probation"
+DISAGREES = b"disagrees"
 DEAD_SOURCE = "dead"
 FRAME_SECONDS = 0.5
 
@@ -109,11 +110,23 @@ class Worker:
             },
             models={"default": loaded if self.behaviour else ModelState(state="failed")},
             problems={} if self.behaviour else {"model default": "it cannot be loaded"},
+            shadow=self.plan.shadow and self._shadow_report(self.plan.shadow),
             probations={
                 name: ProbationReport(inferences=self._frames, error=error)
                 for name in self.plan.on_probation
             },
         )
+
+    def _shadow_report(self, shadow):
+        try:
+            behaviour = _load(shadow.settings.models["default"])
+        except Failure as error:
+            return ShadowReport(shadow.version, False, str(error), [])
+        if behaviour in (FAILS_LOAD, FAILS_PROBATION):
+            return ShadowReport(shadow.version, behaviour != FAILS_LOAD, "it fails", [])
+        new = {"dog" if behaviour == DISAGREES else "cat"}
+        frames = [ComparedFrame("default", {"cat"}, new, new ^ {"cat"}, 1.0, 1.0)] * 2
+        return ShadowReport(shadow.version, True, None, frames)
 
     async def ask(self, question):
         raise Failure("there are no pictures")

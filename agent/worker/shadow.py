@@ -1,0 +1,179 @@
+"""Runs pushed models on frames that the models in force have finished with.
+
+What they find goes only into heartbeats, as counts. It never reaches a reporter.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+
+from agent.analysis.analyser import Analyser
+from agent.analysis.crops import classify_crop
+from agent.config.camera import SaveSettings
+from agent.events.durations import lasted
+from agent.events.pictures import PictureTaker, encode_view, file_name
+from agent.messages.worker import ComparedFrame, Configure, Heartbeat, ShadowPlan, ShadowReport
+from agent.model.findings import Findings
+from agent.model.loading import Model
+from agent.support.errors import EdgesightError, Failure, one_line
+from agent.video.frames import arrange, least_source_size
+from agent.worker.jobs import FinishedJob
+from agent.worker.models import ModelSet
+
+log = logging.getLogger(__name__)
+
+#: Of one core, for all cameras and models together.
+CPU_SHARE = 0.25
+LEAST_GAP_SECONDS = 0.05
+
+Timed = tuple[Findings | None, float]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    finished: FinishedJob
+    milliseconds: float
+
+
+class Shadow:
+    """Its own thread loads and runs the models, so no result waits for them."""
+
+    def __init__(self, plan: ShadowPlan, in_force: Configure) -> None:
+        self.plan = plan
+        self._configure = msgspec.structs.replace(
+            in_force, settings=plan.settings, on_probation=[], strict=True
+        )
+        self._model_set = ModelSet()
+        self._models: dict[str, Model] = {}
+        self._analysers: dict[str, Analyser] = {}
+        self._error: str | None = None
+        self._compared: deque[ComparedFrame] = deque()
+        #: Each camera's newest frame. The camera that has waited longest is first.
+        self._waiting: dict[str, _Sample] = {}
+        self._offered = threading.Condition()
+        self._stopped = threading.Event()
+        self._saved_at: dict[str, float] = {}
+        threading.Thread(target=self._run, name="shadow", daemon=True).start()
+
+    def offer(self, camera: str, finished: FinishedJob, milliseconds: float) -> None:
+        with self._offered:
+            self._waiting[camera] = _Sample(finished, milliseconds)
+            self._offered.notify()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        with self._offered:
+            self._offered.notify()
+
+    def report(self, heartbeat: Heartbeat, now: float) -> None:
+        """Hands over each compared frame once."""
+        frames = [self._compared.popleft() for _ in range(len(self._compared))]
+        heartbeat.shadow = ShadowReport(self.plan.version, bool(self._models), self._error, frames)
+        self._model_set.report(own := Heartbeat(), now)
+        if own.stuck:
+            heartbeat.stuck, heartbeat.hung_model = f"the pushed {own.stuck}", own.hung_model
+
+    def _run(self) -> None:
+        try:
+            self._load()
+            threads = max(model.engine.layout.threads for model in self._models.values())
+            while turn := self._next_turn():
+                began = time.monotonic()
+                self._compare(*turn)
+                took = time.monotonic() - began
+                self._stopped.wait(max(took * threads / CPU_SHARE, LEAST_GAP_SECONDS) - took)
+        except Exception as error:
+            if not isinstance(error, EdgesightError):
+                log.debug("unexpected error in shadow", exc_info=error)
+            self._error = one_line(error)
+
+    def _load(self) -> None:
+        log.info("loading %s to run in shadow", ", ".join(sorted(self.plan.models)))
+        named = self._model_set.prepare(self._configure, only=self.plan.models)
+        self._model_set.adopt(named)
+        models = {name: each.model for name, each in named.items() if each.model}
+        settings = self.plan.settings
+        for camera, names in self.plan.cameras.items():
+            if (first := settings.model_of(camera)) and first in names:
+                self._analysers[camera] = Analyser(models[first], settings.cameras[camera])
+        self._models = models
+
+    def _next_turn(self) -> tuple[str, _Sample] | None:
+        with self._offered:
+            self._offered.wait_for(lambda: self._waiting or self._stopped.is_set())
+            if self._stopped.is_set():
+                return None
+            camera = next(iter(self._waiting))
+            return camera, self._waiting.pop(camera)
+
+    def _compare(self, camera: str, sample: _Sample) -> None:
+        for name, (old, old_ms), run in self._pairs(camera, sample):
+            try:
+                new, new_ms = _timed(run)
+            except EdgesightError as error:
+                raise Failure(f"models.{name}: {error}") from None
+            was, now = _by_label(old), _by_label(new)
+            differing = {
+                label
+                for label in was.keys() | now.keys()
+                if not (label in was and label in now and was[label].agrees_with(now[label]))
+            }
+            self._compared.append(
+                ComparedFrame(name, set(was), set(now), differing, old_ms, new_ms)
+            )
+            if differing:
+                self._keep(camera, sample.finished, min(differing & was.keys() or differing))
+
+    def _pairs(
+        self, camera: str, sample: _Sample
+    ) -> Iterator[tuple[str, Timed, Callable[[], Findings]]]:
+        """Each new model's name, the old one's findings and time, and how to get the new one's."""
+        job, route, found = sample.finished.job, sample.finished.route, sample.finished.found
+        settings = self.plan.settings.cameras[camera]
+        if analyser := self._analysers.get(camera):
+            least = least_source_size(settings, analyser.least_size)
+            frame = arrange(replace(job.original, least_size=least), settings)
+            first = self.plan.settings.model_of(camera) or ""
+            yield first, (found, sample.milliseconds), partial(analyser.analyse, frame)
+        for label, name in settings.classify.items():
+            label = label.strip().casefold()
+            boxes = (each.box for each in found or () if each.label.casefold() == label)
+            if name in self.plan.cameras[camera] and (box := next(filter(None, boxes), None)):
+                run = partial(classify_crop, frame=job.frame, box=box)
+                old = route.classifiers.get(label)
+                before = _timed(partial(run, old.model)) if old and old.model else (None, 0.0)
+                yield name, before, partial(run, self._models[name])
+
+    def _keep(self, camera: str, finished: FinishedJob, label: str) -> None:
+        """Without drawings, so that it can be taught from."""
+        pushed, frame = self.plan.settings.cameras[camera], finished.job.frame
+        settings = pushed if pushed.save else finished.route.settings
+        rules = SaveSettings() if settings.save is True else settings.save
+        if rules and lasted(self._saved_at.get(camera, -math.inf), frame.captured, rules.interval):
+            self._saved_at[camera] = frame.captured
+            PictureTaker(camera, settings, self.plan.settings.state_path).store(
+                file_name(frame, "differs", label),
+                lambda: encode_view(frame, None, settings, None, rules.quality),
+            )
+
+
+def _timed(run: Callable[[], Findings]) -> Timed:
+    began = time.monotonic()
+    return run(), (time.monotonic() - began) * 1000
+
+
+def _by_label(found: Findings | None) -> dict[str, Findings]:
+    if found is None:
+        return {}
+    answers = found.answers
+    return {
+        label: msgspec.structs.replace(found, items=tuple(a for a in answers if a.label == label))
+        for label in {answer.label for answer in answers}
+    }
