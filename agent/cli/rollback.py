@@ -37,7 +37,7 @@ _OVERLAYS = (CONFIG_STATUS, CONFIG_SET, CONFIG_ACTIVE, CONFIG_PREVIOUS)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first on a terminal.")
 @sending_options
 def command(**options: Any) -> None:
-    """Push each device's previous overlay under a new version, or undo one rollout.
+    """Push each device's previous overlay again, or undo a rollout.
 
     Without --rollout, a second rollback returns to where the first began.
     """
