@@ -90,7 +90,7 @@ async function load() {
     offer("label", "All labels", seen.flatMap((total) => [total.label, total.sub_label]), label);
     byId("charts").replaceChildren(...charts(shown, span.since, span.until));
     const count = shown.reduce((all, total) => all + total.count, 0);
-    const date = midnight(day).toLocaleDateString([], { dateStyle: "full" });
+    const date = midnight(day).toLocaleDateString([], { weekday: "long", month: "long", day: "numeric" });
     byId("tally").textContent = `${count ? count.toLocaleString() : "No"} event${count === 1 ? "" : "s"} on ${date}`;
     await showEvents();
   });
