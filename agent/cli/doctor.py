@@ -1,5 +1,7 @@
 """edgesight doctor"""
 
+import itertools
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,24 +11,45 @@ import msgspec
 
 from agent.cli.options import config_option
 from agent.doctor.verdicts import Verdict
-from agent.support.errors import Failure, InputError
+from agent.support.errors import Failure, InputError, one_line
 from agent.support.terminal import printable
 
+REPORT = "edgesight-report.json"
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"}
 
 
 @click.command("doctor")
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each check.")
-def command(config: Path, as_json: bool) -> None:
+@click.option("--report", is_flag=True, help=f"Also time each model, and write {REPORT}.")
+def command(config: Path, as_json: bool, report: bool) -> None:
     """Diagnose this device, and say how to mend each fault.
 
     It is safe beside a running daemon, which is asked about its cameras and TPU.
     """
     from agent.doctor.checks import CONFIG, examine
 
-    if failures := show_verdicts(examine(config), as_json):
+    failures = _report(config, as_json) if report else show_verdicts(examine(config), as_json)
+    if failures:
         sys.exit(InputError.exit_status if CONFIG in failures else Failure.exit_status)
+
+
+def _report(config: Path, as_json: bool) -> list[str]:
+    from agent.doctor.checks import examine
+    from agent.doctor.report import make_report
+
+    try:
+        # Opened first: under sudo, the checks turn this process into the service's user.
+        descriptor = os.open(REPORT, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o644)
+    except OSError as error:
+        raise Failure(f"cannot write {one_line(error)}; run this in a folder of your own") from None
+    with os.fdopen(descriptor, "wb") as file:
+        shown, kept = itertools.tee(examine(config))
+        failures = show_verdicts(shown, as_json)
+        click.echo("Timing each model.", err=True)
+        file.write(make_report(config, list(kept)))
+    click.echo(f"Wrote {REPORT}. docs/limits.md says what it holds and how to send it.", err=True)
+    return failures
 
 
 def show_verdicts(verdicts: Iterable[Verdict], as_json: bool) -> list[str]:

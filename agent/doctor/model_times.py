@@ -1,0 +1,48 @@
+"""The throwaway process that times one model of a config, and prints the times as JSON."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from agent.config.loading import load_config
+from agent.messages.payloads import encode
+from agent.model.loading import load_model, resolve_bundle
+from agent.model.timing import time_stages
+from agent.runtime.tuning.choice import tune
+from agent.support.child import die_with_parent
+from agent.support.errors import EdgesightError, one_line
+from agent.support.redact import redact
+from agent.updates.effective import effective_settings
+
+SECONDS = 1.0
+
+
+def time_model(config: Path, name: str, cache: Path) -> dict[str, object]:
+    settings = effective_settings(load_config(config))[0]
+    model = load_model(settings.models[name], settings.inference, cache)
+    model.warm_up()
+    noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
+    end = time.monotonic() + SECONDS
+    _, stages = time_stages(model, noise, lambda done: not done or time.monotonic() < end)
+    times: dict[str, object] = {
+        "runs_as": str(model),
+        "input": model.spec.input_shape,
+        "fallback": model.fallback,
+        "stages": stages,
+    }
+    if not model.spec.compiled:
+        file = resolve_bundle(settings.models[name], cache).model
+        tuning = tune(file, model.spec.sha256, settings.inference.runtime, cache)
+        times |= {"variant_ms": tuning.timings, "rates": tuning.rates, "choice": tuning.reason}
+    return times
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    try:
+        found = time_model(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    except EdgesightError as error:
+        found = {"error": redact(one_line(error))}
+    print(encode(found).decode())
