@@ -22,7 +22,7 @@ MODELS = {
 
 
 def measure(name, folder, image, frames, cache):
-    model = load_model(ModelSettings(path=str(folder)), InferenceSettings(), cache)
+    model = load_model(ModelSettings(path=str(folder)), InferenceSettings(), cache, fitting="off")
     model.warm_up()
     _, stages = time_stages(model, image, lambda done: done < frames)
     before, invoke, after = (stages[stage].p50_ms for stage in ("preprocess", "invoke", "decode"))
