@@ -59,6 +59,8 @@ def command(config: Path) -> None:
         click.echo(f"  warning: {key}: {printable(problem)}")
     for problem in layers.problems:
         click.echo(f"  warning: {printable(redact(problem))}")
+    if layers.edited:
+        click.echo(f"  saved on the page: {', '.join(layers.edited)}")
     if layers.overrides:
         click.echo(f"  set from outside the file: {', '.join(layers.overrides)}")
     if overrides:

@@ -44,7 +44,9 @@ def command(file: Path, as_json: bool, broker: str | None, config: Path | None) 
         whole = {"schema": 1, "same": not differing, "devices": diffs, "uncovered": uncovered}
         click.echo(msgspec.json.encode(whole))
     else:
-        lines = [line for diff in differing for line in _lines(diff)]
+        lines = [
+            line for diff in diffs if diff.page_edits or not diff.same for line in _lines(diff)
+        ]
         lines += [f"{name}: not in the file" for name in uncovered]
         lines.append(
             f"{len(differing):,} different, {len(diffs) - len(differing):,} the same, "
@@ -59,6 +61,7 @@ def _lines(diff: DeviceDiff) -> list[str]:
     if push := diff.push:
         reason = f": {push['reason']}" if push["reason"] else ""
         about.append(f"version {push['version']} {push['state']}{reason}")
-    details = filter(None, (diff.problem, *map(in_words, diff.differences)))
+    saved = f"saved on its page: {', '.join(diff.page_edits)}" if diff.page_edits else None
+    details = filter(None, (diff.problem, *map(in_words, diff.differences), saved))
     heading = printable(f"{diff.device} ({', '.join(filter(None, about))})", MAX_LINE)
     return [heading, *(f"  {printable(detail, MAX_LINE)}" for detail in details)]

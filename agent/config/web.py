@@ -38,6 +38,8 @@ class WebSettings(Section, frozen=True):
     port: Annotated[int, Meta(ge=1, le=65535)] = 8080
     token: Secret | None = None
     token_file: Text | None = None
+    #: Lets the page save crops, zones, lines and masks.
+    edit: bool = False
 
     def __post_init__(self) -> None:
         if not _HOST_NAME.fullmatch(self.address):
@@ -55,6 +57,11 @@ class WebSettings(Section, frozen=True):
                 check_token(self.token)
             except ValueError as error:
                 raise ValueError(f"token: {error}") from None
+        elif not self.token_file and self.edit:
+            raise ValueError(
+                "token: expected a token or token_file, since edit lets the page change the "
+                "device; found nothing"
+            )
         elif not self.token_file and not is_loopback(self.address):
             raise ValueError(
                 f"token: expected a token or token_file, since others can reach {self.address}; "

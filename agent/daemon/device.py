@@ -5,19 +5,42 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
 
 from agent import __version__
+from agent.config.loading import LocalConfig
 from agent.config.settings import Settings
 from agent.daemon.worker_control import WorkerControl
 from agent.messages.payloads import CameraState, ModelState, State, Summary, timestamp
+from agent.messages.sight import Sight
 from agent.messages.topics import Topics
 from agent.messages.worker import HeadNames, Heartbeat, Observed, TakePicture, View
 from agent.support.problems import Problems
 
 
+class Layers(Protocol):
+    """Where the settings in force come from."""
+
+    file: LocalConfig
+
+    @property
+    def edits(self) -> dict[str, dict[str, Any]]:
+        """What was saved on the page, by camera."""
+
+    @property
+    def pushed_keys(self) -> list[str]:
+        """Those that the overlay in force sets."""
+
+    async def save_edits(self, edits: dict[str, dict[str, Any]]) -> None:
+        """Store them and run them. Raises EdgesightError, keeping the old."""
+
+
 class RunningDevice:
+    #: Set before any part runs.
+    layers: Layers
+
     def __init__(self, settings: Settings, worker: WorkerControl) -> None:
         self.topics = Topics(settings.mqtt.prefix, settings.device_id)
         self.boot = uuid.uuid4().hex
@@ -63,6 +86,14 @@ class RunningDevice:
         """A fresh JPEG. Raises Failure when the camera cannot give one."""
         answer = await self._worker.ask(lambda number: TakePicture(number, camera, view, max_width))
         return answer.jpeg or b""
+
+    async def sight(self, camera: str, max_width: int) -> Sight:
+        """Raises Failure."""
+        answer = await self._worker.ask(
+            lambda number: TakePicture(number, camera, "uncropped", max_width, sight=True)
+        )
+        assert answer.sight
+        return answer.sight
 
     async def crops(self, camera: str, label: str) -> list[bytes]:
         """A JPEG of each such object in a fresh frame. Raises Failure."""

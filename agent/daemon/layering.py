@@ -1,17 +1,24 @@
 """Keeps the device running on its file and the layers over it, as either changes."""
 
 import asyncio
+import contextlib
 import logging
 from typing import TYPE_CHECKING
 
 from agent.config.loading import LocalConfig
+from agent.config.merging import overrides
 from agent.config.settings import Settings
 from agent.daemon.device import RunningDevice
 from agent.link.link import Link
 from agent.messages.payloads import State
-from agent.support.errors import EdgesightError, one_line
+from agent.support.errors import EdgesightError, Failure, InputError, one_line
+from agent.support.threads import in_thread
+from agent.updates.effective import combine, overlay_of
 from agent.updates.layers import Layered, layered
+from agent.updates.machine import Push
+from agent.updates.page_edits import Edits, EditsRecord, edits_file, with_edits
 from agent.updates.signature import read_keys
+from agent.updates.store import Store
 from agent.updates.updater import Updater
 
 if TYPE_CHECKING:
@@ -41,14 +48,26 @@ class Layering:
             self._admin = kept or state.AdminState(file.settings.state_path)
         self._layers = self._over(file)
         self._turn = asyncio.Lock()
+        self._pushed: tuple[Push | None, list[str]] = None, []
 
     @property
     def local(self) -> LocalConfig:
         """What an overlay is laid over."""
         return self._layers.local
 
+    @property
+    def edits(self) -> Edits:
+        return self._layers.edits
+
+    @property
+    def pushed_keys(self) -> list[str]:
+        if (active := self._updater.active) != self._pushed[0]:
+            self._pushed = active, overrides(overlay_of(active).content) if active else []
+        return self._pushed[1]
+
     def start(self, device: RunningDevice, link: Link, updater: Updater) -> None:
         self._device, self._updater = device, updater
+        device.layers = self
         device.on_state.append(self._add_to_state)
         self._adopt(self.file, self._layers)
         if self._admin:
@@ -67,8 +86,26 @@ class Layering:
         if self._service:
             self._service.listen()
 
+    async def save_edits(self, edits: Edits) -> None:
+        async with self._turn:
+            state_path, before = self.file.settings.state_path, self.edits
+            local = with_edits(self.file, edits)
+            if active := self._updater.active:
+                try:
+                    combine(local, overlay_of(active), Store(state_path))
+                except InputError as error:
+                    raise InputError(f"the pushed overlay would no longer fit: {error}") from None
+            record = edits_file(state_path)
+            try:
+                await in_thread(record.save, EditsRecord(cameras=edits))
+                await self._switch(self.file, self._over(self.file))
+            except (OSError, EdgesightError) as error:
+                with contextlib.suppress(OSError):
+                    await in_thread(record.save, EditsRecord(cameras=before))
+                raise Failure(f"cannot save: {one_line(error)}") from None
+
     async def reset(self) -> None:
-        """Return to the file's settings. Revoked keys stay revoked. Raises Failure."""
+        """Forget what was sent. Revoked keys and the page's edits stay. Raises Failure."""
         if self._service:
             await self._service.forget_settings()
         await self._updater.reset()
@@ -114,5 +151,7 @@ class Layering:
 
     def _add_to_state(self, state: State) -> None:
         state.trusted_keys = self._trusted_keys
+        if self._layers.edited:
+            state.page_edits = self._layers.edited
         if self._admin_keys:
             state.admin_keys = self._admin_keys

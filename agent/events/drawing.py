@@ -9,7 +9,7 @@ import numpy as np
 
 from agent.config.camera import CameraSettings
 from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint, Mask, Point
-from agent.video.frames import Image
+from agent.video.frames import WHOLE, Image, window
 
 Color = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
@@ -69,6 +69,14 @@ def annotate(frame: Image, decoded: Findings, size: tuple[int, int] | None = Non
     for finding in [finding for finding in decoded if not finding.box][:_MOST_CLASS_LINES]:
         canvas.caption(finding, 0, 0)
     return canvas.image
+
+
+def with_tint(whole: Image, mask: Mask, indices: list[int], settings: CameraSettings) -> Image:
+    """A copy of an uncropped picture, with these classes tinted inside its crop."""
+    whole = whole.copy()
+    left, top, right, bottom = window(settings.crop or WHOLE, (whole.shape[1], whole.shape[0]))
+    _Canvas(whole[top:bottom, left:right], (right - left, bottom - top)).masks(mask, indices)
+    return whole
 
 
 def _is_body(finding: Finding) -> bool:

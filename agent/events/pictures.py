@@ -118,8 +118,12 @@ def encode_view(
     max_width: int | None = None,
     quality: int | None = None,
     part: Box | None = None,
+    tinted: Findings | None = None,
 ) -> bytes:
-    """A JPEG of the frame; with `decoded`, also of its findings, zones and lines."""
+    """A JPEG of the frame; with `decoded`, also of its findings, zones and lines.
+
+    Of `tinted`, only the classes of pixels are drawn, on a frame that is not yet cropped.
+    """
     share = (part[2] - part[0]) / frame.size[0] if part else 1
     width = min(frame.size[0], int(max_width / share) if max_width else frame.size[0])
     # Twice the size lets `shrink` average the pixels, where scaling at once would skip some.
@@ -131,6 +135,10 @@ def encode_view(
         if settings.zones or settings.lines:
             image = with_places(image, settings)
         image = annotate(image, decoded, frame.size)
+    if tinted and tinted.mask is not None:
+        from agent.events.drawing import with_tint
+
+        image = with_tint(image, tinted.mask, [one.index for one in tinted], settings)
     if part:
         left, top, right, bottom = (int(edge * width / frame.size[0]) for edge in part)
         image = image[top : max(bottom, top + 1), left : max(right, left + 1)]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from agent.config.overlay import SECTIONS, read_document
 from agent.fleet.broker import Broker
@@ -49,6 +49,8 @@ class DeviceDiff(Struct, kw_only=True):
     #: What keeps it from being compared or served, or will change it.
     problem: str | None = None
     push: dict[str, Any] | None = None
+    #: Saved on the device's page. They lie below the overlay, so they are no difference.
+    page_edits: list[str] | UnsetType = UNSET
 
 
 async def gather(
@@ -78,6 +80,8 @@ def compare(fleet: FleetFile, device: Device) -> DeviceDiff:
     diff = DeviceDiff(
         device=device.name, group=fleet.group_of(device), status=presence(device), push=push
     )
+    if device.report and device.report.page_edits:
+        diff.page_edits = device.report.page_edits
     try:
         wanted = fleet.wanted(device)
     except NotYet as error:

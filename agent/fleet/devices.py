@@ -51,6 +51,7 @@ class Report(Struct):
     config_version: int = 0
     trusted_keys: list[str] | None = None
     admin_keys: list[str] = msgspec.field(default_factory=list)
+    page_edits: list[str] = msgspec.field(default_factory=list)
     models: dict[str, ModelReport] = msgspec.field(default_factory=dict)
     cameras: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict)
 

@@ -207,6 +207,8 @@ class State(Payload, kw_only=True):
     #: The ids of keys. The first release does not have them.
     trusted_keys: list[str] | UnsetType = UNSET
     admin_keys: list[str] | UnsetType = UNSET
+    #: The settings that were saved on the page, such as `cameras.front.crop`.
+    page_edits: list[str] | UnsetType = UNSET
     temperature_c: float | UnsetType = UNSET
     throttled: list[str] | UnsetType = UNSET
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from agent.config.settings import Settings
 from agent.messages.drift import SceneSample
 from agent.messages.payloads import CameraState, Event, ModelState, Result, Summary
+from agent.messages.sight import Sight
 from agent.messages.updates import Comparison
 
 LENGTH = struct.Struct("<I")
@@ -101,6 +102,8 @@ class TakePicture(Struct, tag=True):
     max_width: int | None = None
     #: Asks instead for a picture of each object with this label.
     crops_of: str | None = None
+    #: Asks instead for a `Sight`.
+    sight: bool = False
 
 
 class Stop(Struct, tag=True):
@@ -113,6 +116,7 @@ class Answer(Struct, tag=True):
     result: Result | None = None
     jpeg: bytes | None = None
     crops: list[bytes] = []
+    sight: Sight | None = None
 
 
 class Observed(Struct, tag=True, kw_only=True):

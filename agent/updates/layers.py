@@ -1,7 +1,7 @@
 """What lies between a device's own file and a pushed overlay.
 
-From the bottom: the file, an admin's settings, an admin's keys. `effective.combine` then lays the
-overlay over the result.
+From the bottom: the file, what was saved on the page, an admin's settings, an admin's keys.
+`effective.combine` then lays the overlay over the result.
 """
 
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from agent.config.loading import LocalConfig
 from agent.support.errors import InputError
+from agent.updates.page_edits import Edits, edited_keys, edits_file, with_edits
 
 if TYPE_CHECKING:
     from agent.updates.admin.record import AdminRecord
@@ -21,14 +22,28 @@ class Layered:
     overrides: list[str] = field(default_factory=list)
     #: Why something was left out.
     problems: list[str] = field(default_factory=list)
+    #: All that is stored of the page's edits, and the keys of those that apply.
+    edits: Edits = field(default_factory=dict)
+    edited: list[str] = field(default_factory=list)
 
 
 def layered(file: LocalConfig, admin: "AdminRecord | None" = None) -> Layered:
     """Without `admin`, the stored record is read. Writes nothing."""
     layers = Layered(file)
+    _add_edits(layers)
     if file.settings.updates.admin_keys:
         _add_admin(layers, admin)
     return layers
+
+
+def _add_edits(layers: Layered) -> None:
+    settings = layers.local.settings
+    try:
+        layers.edits = edits_file(settings.state_path).load().cameras
+        if edits := {name: each for name, each in layers.edits.items() if name in settings.cameras}:
+            layers.local, layers.edited = with_edits(layers.local, edits), edited_keys(edits)
+    except InputError as error:
+        layers.problems.append(f"what was saved on the page is left out: {error}")
 
 
 def _add_admin(layers: Layered, admin: "AdminRecord | None") -> None:

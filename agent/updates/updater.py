@@ -63,6 +63,11 @@ class Updater:
         self._closed = False
         self._troubled: set[str] = set()
 
+    @property
+    def active(self) -> Push | None:
+        """The push whose overlay is part of the last good settings."""
+        return self._saved.record.active if self._saved.good.config_version else None
+
     def start(self) -> Plan:
         """The last good settings, from the store. An interrupted push resumes in `run`."""
         self._saved.open()

@@ -10,6 +10,7 @@ from agent.config.camera import CameraSettings
 from agent.events.pictures import encode_view
 from agent.messages.payloads import CameraPhase, CameraState
 from agent.messages.worker import Answer, SourceRun, TakePicture, Trigger
+from agent.model.findings import Findings
 from agent.support.errors import EdgesightError, one_line
 from agent.support.internal_errors import InternalErrors
 from agent.video.capture import CaptureStatus
@@ -24,6 +25,8 @@ from agent.worker.selection import FrameSelector
 
 #: Frames that were dozed through wait for a slow model until they are this much overdue.
 CATCH_UP_SECONDS = 1.0
+#: How long an analysed frame is shown in place of newer ones that were not analysed.
+SHOWN_SECONDS = 10.0
 _END_REASONS = {"failed": "camera_lost", "ended": "ended", "paused": "paused"}
 
 
@@ -155,7 +158,7 @@ class Camera:
             if isinstance(request, TakePicture):
                 try:
                     if request.crops_of is None:
-                        answer = Answer(request.request, jpeg=self._picture(original, request))
+                        answer = self._picture(original, request)
                     else:
                         answer = self._crops(original, request.request, request.crops_of)
                 except Exception as error:
@@ -163,14 +166,30 @@ class Camera:
                 self._send(answer)
         return [each.request for each in requests if isinstance(each, Trigger)]
 
-    def _picture(self, original: Frame, request: TakePicture) -> bytes:
+    def _picture(self, newest: Frame, request: TakePicture) -> Answer:
+        drawn = request.sight or request.view == "annotated"
+        original, found = self._with_findings(newest) if drawn else (newest, None)
+        if request.sight:
+            from agent.worker.sights import sight_of
+
+            age = newest.captured - original.captured
+            sight = sight_of(original, found, self.settings, request.max_width, age)
+            return Answer(request.request, sight=sight)
         frame = arrange(original, self.settings, crop=request.view != "uncropped")
+        jpeg = encode_view(frame, found, self.settings, request.max_width)
+        return Answer(request.request, jpeg=jpeg)
+
+    def _with_findings(self, newest: Frame) -> tuple[Frame, Findings | None]:
+        """Findings are shown on their own frame, or on one in which nothing has moved since."""
         latest = self.output.latest
-        # Findings of an older frame are drawn only while they are being kept up to date.
-        current = self.ready and self.settings.trigger == "continuous"
-        drawn = request.view == "annotated" and current and latest and latest[0].size == frame.size
-        found = latest[1] if latest and drawn else None
-        return encode_view(frame, found, self.settings, request.max_width)
+        if not (latest and self.ready and latest.route is self.route):
+            return newest, None
+        analysed = latest.job.original
+        if self._selector.resting and analysed.size == newest.size:
+            return newest, latest.found
+        if newest.captured - analysed.captured > SHOWN_SECONDS:
+            return newest, None
+        return analysed, latest.found
 
     def _crops(self, original: Frame, request: int, label: str) -> Answer:
         from agent.analysis.crops import check_croppable, encode_crops

@@ -4,7 +4,6 @@ import threading
 import time
 
 from agent.messages.worker import Answer
-from agent.model.findings import Findings
 from agent.video.frames import Frame
 from agent.worker.jobs import FinishedJob, Job, Route
 from agent.worker.meter import Meter
@@ -19,15 +18,13 @@ class CameraOutput:
         self.delivered = 0
         self.closed = False
         self.meter = Meter()
+        #: The latest frame that gave a result, with its findings as they were reported.
+        self.latest: FinishedJob | None = None
         self._camera = camera
         self._setup = setup
         self._lock = threading.Lock()
         self._early: dict[int, FinishedJob] = {}
         self._reporter: CameraReporter | None = None
-
-    @property
-    def latest(self) -> tuple[Frame, Findings] | None:
-        return self._reporter.latest if self._reporter else None
 
     @property
     def picture_problem(self) -> str | None:
@@ -46,7 +43,10 @@ class CameraOutput:
             self.abandon(job)
             return
         if finished.found is not None and not job.unpublished:
-            result = self._reporter_on(finished.route).analysed(job, finished.found)
+            reporter = self._reporter_on(finished.route)
+            result = reporter.analysed(job, finished.found)
+            assert reporter.latest
+            self.latest = FinishedJob(job, finished.route, reporter.latest[1])
             self.meter.add(time.monotonic(), result.latency_ms)
         for request in job.triggers:
             self._setup.send(Answer(request, finished.error, result))

@@ -1,8 +1,27 @@
 import pytest
 
+from agent.config.loading import LocalConfig
 from agent.daemon.web.server import run_web
+from agent.messages.sight import Sight
+from agent.updates.page_edits import with_edits
 from tests.harness.device import StandInDevice
 from tests.harness.waiting import free_port, listening, wait_until
+
+
+class PageDevice(StandInDevice):
+    """It is its own `layers`, and keeps edits in memory."""
+
+    def __init__(self, state_dir, **sections):
+        super().__init__(state_dir, **sections)
+        self.config_path = state_dir / "config.yaml"
+        self.file = LocalConfig(self.config_path, self._document, self.settings)
+        self.layers, self.edits, self.pushed_keys, self.seen = self, {}, [], {}
+
+    async def save_edits(self, edits):
+        self.settings, self.edits = with_edits(self.file, edits).settings, edits
+
+    async def sight(self, camera, max_width):
+        return Sight(jpeg=await self.picture(camera, "uncropped"), size=(640, 360), **self.seen)
 
 
 @pytest.fixture
@@ -10,7 +29,7 @@ def serve(loop, tmp_path):
     """Starts the page for a stand-in device, on loopback."""
 
     def start(web=None, *, wait=True, **sections):
-        device = StandInDevice(tmp_path, web={"port": free_port(), **(web or {})}, **sections)
+        device = PageDevice(tmp_path, web={"port": free_port(), **(web or {})}, **sections)
         device.port = device.settings.web.port
         device.server = loop.start(run_web(device))
         if wait:

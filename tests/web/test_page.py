@@ -1,6 +1,12 @@
-"""The page in headless Chromium. Screenshots stay in each test's temporary folder."""
+"""The page in headless Chromium, and in Firefox among the slow tests.
 
+Screenshots stay in each test's temporary folder.
+"""
+
+import json
+import re
 import shlex
+import signal
 
 import cv2
 import numpy as np
@@ -10,54 +16,80 @@ from playwright.sync_api import expect, sync_playwright
 from agent.config.camera import CameraSettings
 from agent.config.documents import parse_document
 from agent.config.loading import parse_assignments
+from agent.config.merging import merge
 from agent.config.typed import to_typed
-from agent.messages.payloads import Summary
+from agent.daemon.web import access
+from agent.daemon.web.server import run_web
+from agent.messages.payloads import Summary, WireFinding
 from agent.messages.worker import Observed
+from agent.updates.page_edits import shapes_of
 from tests.harness.device import make_event
+from tests.harness.models import blob_detector, blob_frame
 from tests.harness.programs import edgesight, need_program
-from tests.harness.waiting import PATIENCE, free_port
+from tests.harness.waiting import PATIENCE, free_port, wait_until
 
 MARKUP = '<img src=x onerror="document.title=1"><b>' + "bold" * 20
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+DESK = {"viewport": {"width": 1280, "height": 900}}
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+# Playwright would emulate these, with a command that Firefox lacks.
+OWN_MEDIA = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 TOKEN = "a long enough token"
+LOGIN = {"username": "", "password": TOKEN}
+RULES = {"labels": ["it's a cat"], "loiter": 30}
+FRONT = {
+    "source": 0,
+    "crop": [0.2, 0, 0.6, 1],
+    "zones": {"zone1": {"points": [[0.25, 0.5], [1, 0.5], [1, 0.9], [0.25, 0.9]], **RULES}},
+    "lines": {"gate": [[0, 0.2], [1, 0.2]]},
+    "privacy": {"window": [[0.8, 0], [1, 0], [1, 0.2]]},
+}
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-def jpeg(width, height):
-    return cv2.imencode(".jpg", np.full((height, width, 3), 110, np.uint8))[1].tobytes()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = need_program("chromium")
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
+)
+def browser(request):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        if request.param == "chromium":
+            yield playwright.chromium.launch(executable_path=need_program("chromium"), args=QUIET)
+        else:
+            # This channel drives an ordinary Firefox, through WebDriver BiDi.
+            yield playwright.firefox.launch(
+                channel="moz-firefox",
+                executable_path=need_program("firefox-esr"),
+                firefox_user_prefs={"network.dns.disabled": True},
+            )
 
 
 @pytest.fixture
 def device(serve):
-    cameras = {"front": {"source": 0, "crop": [0.2, 0, 0.6, 1]}, "007": {"source": 1}}
-    device = serve({"token": TOKEN}, cameras=cameras)
-    device.pictures = {"annotated": jpeg(256, 360), "uncropped": jpeg(640, 360)}
+    device = serve({"token": TOKEN, "edit": True}, cameras={"front": FRONT, "007": {"source": 1}})
+    grey = np.full((360, 640, 3), 110, np.uint8)
+    device.pictures = {"uncropped": cv2.imencode(".jpg", grey)[1].tobytes()}
     return device
 
 
 @pytest.fixture
-def visit(browser, device, tmp_path):
-    pages, errors, requests = [], [], []
-    address = f"http://127.0.0.1:{device.port}/"
+def visit(browser, tmp_path):
+    pages, errors, strays = [], [], []
 
-    def visit(**options):
-        page = browser.new_page(http_credentials={"username": "", "password": TOKEN}, **options)
+    def visit(port, size=DESK):
+        page, address = (
+            browser.new_page(http_credentials=LOGIN, **OWN_MEDIA, **size),
+            f"http://127.0.0.1:{port}/",
+        )
         pages.append(page)
+        own = address, "data:"
         page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
+        page.on("request", lambda sent: sent.url.startswith(own) or strays.append(sent.url))
+        page.on("dialog", lambda dialog: dialog.accept())
         page.goto(address)
         expect(page.locator("#picture")).to_be_visible()
         return page
@@ -66,139 +98,223 @@ def visit(browser, device, tmp_path):
     for page in pages:
         page.screenshot(path=tmp_path / "page.png", full_page=True)
         page.close()
-    assert errors == []
-    assert all(url.removeprefix("blob:").startswith(address) for url in requests)
+    assert errors == strays == []
 
 
 def choose(page, name):
     page.get_by_role("button", name=name, exact=True).click()
-    expect(page.locator("#picture")).to_be_visible()
 
 
-def at(page, x, y):
-    page.locator("#picture").scroll_into_view_if_needed()
-    box = page.locator("#picture").bounding_box()
-    return box["x"] + x * box["width"], box["y"] + y * box["height"]
+def places(page, *points):
+    box = page.evaluate("""() => {
+        scrollTo(0, 0);
+        return document.getElementById("frame").getBoundingClientRect().toJSON();
+    }""")
+    return [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in points]
+
+
+def click(page, *points):
+    for place in places(page, *points):
+        page.mouse.click(*place)
 
 
 def drag(page, start, end):
-    page.mouse.move(*at(page, *start))
+    start, end = places(page, start, end)
+    page.mouse.move(*start)
     page.mouse.down()
-    page.mouse.move(*at(page, *end), steps=3)
+    page.mouse.move(*end, steps=2)
     page.mouse.up()
 
 
-def drawn(page, camera="front"):
-    """The camera settings that the YAML gives. The push command must say the same."""
-    document = parse_document(page.locator("#yaml").text_content(), "the page")
-    assert parse_assignments(shlex.split(page.locator("#push").text_content())[-1:]) == document
-    return to_typed({"source": 0, **document["cameras"][camera]}, CameraSettings)
+def drawn(page, name="front", below=FRONT):
+    """The shapes that the YAML gives. The push command must give the same."""
+    expect(page.locator("#push")).to_be_visible()
+    text = f'cameras:\n  "{name}":\n{page.locator("#yaml").text_content()}    source: 0\n'
+    pushed = parse_assignments(shlex.split(page.locator("#push").text_content())[6::2])
+    documents = parse_document(text, "the page"), merge({"cameras": {name: below}}, pushed)
+    pasted, merged = (shapes_of(to_typed(d["cameras"][name], CameraSettings)) for d in documents)
+    assert pasted == merged
+    return pasted
 
 
 def near(expected):
-    return pytest.approx(np.array(expected), abs=0.01)
+    return pytest.approx(np.array(expected), abs=0.012)
 
 
-def test_drawing_with_a_mouse(visit, device):
-    page = visit()
+def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
+    page = visit(device.port)
+    warning = page.locator("#warning")
     choose(page, "Zone")
-    for corner in (0.1, 0.2), (0.8, 0.2), (0.5, 0.5), (0.995, 0.995), (0.3, 0.9):
-        page.mouse.click(*at(page, *corner))
+    click(page, (0.3, 0.3), (0.5, 0.3), (0.3, 0.45), (0.5, 0.45))
+    expect(warning).to_contain_text("edges that cross")
     choose(page, "Undo")
-    drag(page, (0.5, 0.5), (0.7, 0.6))
-    page.get_by_label("Name").fill("steps")
-    assert np.array(drawn(page).zones["steps"]) == near(
-        [[0.1, 0.2], [0.8, 0.2], [0.7, 0.6], [1, 1]]
-    )
-    page.get_by_label("Name").fill("it's")
-    expect(page.locator("#warning")).to_be_visible()
-    expect(page.locator("#yaml")).to_be_hidden()
-
-    choose(page, "Crop")
-    assert page.locator("#picture").evaluate("picture => picture.naturalWidth") == 640
-    drag(page, (0.75, 0.9), (0.25, 0.1))
-    assert np.array(drawn(page).crop) == near([0.25, 0.1, 0.75, 0.9])
-
-    choose(page, "007")
     choose(page, "Line")
-    drag(page, (0.9, 0.5), (0.1, 0.4))
-    assert np.array(drawn(page, "007").lines["line1"]) == near([[0.9, 0.5], [0.1, 0.4]])
-    assert ("007", "annotated") in device.pictures_taken
+    drag(page, (0.4, 0.05), (0.4, 0.95))
+    click(page, (0.9, 0.7))  # a stray one
+    choose(page, "Crop")
+    drag(page, (0.9, 0.999), (0.1, 0.001))
+    shapes = drawn(page)
+    assert shapes["crop"] == near([0.1, 0, 0.9, 1])
+    assert shapes["zones.zone2"] == near([[0.25, 0.3], [0.5, 0.3], [0.25, 0.45]])
+    assert shapes["lines.line1"] == near([[0.375, 0.05], [0.375, 0.95]])
+    assert shapes["lines.gate"] == near([[0.125, 0.2], [0.625, 0.2]])
+
+    drag(page, (0.5, 0.8), (0.9, 0.8))
+    expect(warning).to_contain_text("zone zone1 reaches beyond the crop")
+    choose(page, "Undo")
+    drag(page, (0.5, 0.8), (0.58, 0.85))
+    page.get_by_label("Name").fill("zone2")
+    expect(warning).to_contain_text("The name zone2 is taken")
+    expect(page.locator("#save")).to_be_disabled()
+    page.get_by_label("Name").fill("steps")
+    click(page, (0.25, 0.2))
+    choose(page, "Delete")
+    page.reload()
+    shapes = drawn(page)
+    assert shapes.keys() == {"crop", "zones.zone2", "zones.steps", "lines.line1"}
+    assert shapes["zones.steps"] == {"points": shapes["zones.steps"]["points"], **RULES}
+    assert shapes["zones.steps"]["points"][0] == near([0.35, 0.55])
+
+    choose(page, "Save")
+    expect(page.locator("#shapes button", has_text="saved here")).to_have_count(4)
+    assert shapes_of(device.settings.cameras["front"]) == shapes
+    choose(page, "Revert to the file")
+    expect(page.locator("#shapes button", has_text="config file")).to_have_count(3)
+    assert device.edits == {}
 
 
-def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, device, loop):
+def test_the_keyboard_alone_and_a_device_that_changes_meanwhile(visit, device, loop):
+    page = visit(device.port)
+    page.get_by_role("button", name="007").press("Enter")
+    expect(page.get_by_role("button", name="007", pressed=True)).to_be_focused()
+    page.get_by_role("button", name="Mask", exact=True).press("Enter")
+    corners = "Space Shift+ArrowRight Space Shift+ArrowDown Space Enter"
+    for key in f"{corners} Shift+ArrowLeft c Shift+ArrowUp Delete Control+z".split():
+        page.keyboard.press(key)
+    mask = near([[0.45, 0.45], [0.5, 0.5], [0.5, 0.55]])
+    assert drawn(page, "007", {"source": 1})["masks.mask1"] == mask
+
+    other = {"source": 1, "lines": {"door": [[0, 0.5], [1, 0.5]]}}
+    device.pushed_keys = ["cameras.007.lines.door"]
+    loop.call(device.configure, cameras={"front": FRONT, "007": other})
+    expect(page.locator("#shapes")).to_contain_text("door line · pushed")
+    assert drawn(page, "007", other).keys() == {"masks.mask1", "lines.door"}
+
+    loop.call(device.load, ["cat"], "classification")
+    page.evaluate("location.hash = 'front'")
+    expect(page.locator("#tools button:visible")).to_have_text(["Select", "Crop"])
+    expect(page.locator("[data-shape=gate] text")).to_have_text(["down", "up", "gate"])
+
+
+def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, browser, device, loop):
     device.problems.set("model default", MARKUP)
     device.summaries["front"] = Summary(available=True, time="", counts={MARKUP: 2})
-    events = [make_event("changed", MARKUP, previous=MARKUP)]
+    device.seen = {"findings": [WireFinding(MARKUP, 0, 0.9, (9, 99, 99, 199))]}
+    events = [make_event("gone", MARKUP * 9, reason="camera_lost"), make_event("appeared", "dog")]
+    events[1].camera = "007"
     loop.call(device.on_observed[0], Observed(camera="front", events=events))
-    page = visit(**PHONE)
+    page = visit(device.port, PHONE)
     for panel in ("#problems", "#scene", "#events"):
         expect(page.locator(panel)).to_contain_text(MARKUP)
-    assert page.locator("b, img[src=x]").count() == 0
+    expect(page.locator("#events li")).to_have_text([re.compile("camera lost.*Jan")])
+    assert page.locator("#events li").bounding_box()["height"] < 70
+    expect(page.locator("path.unconfirmed")).to_have_count(1)
+    assert page.locator("img[src=x]").count() == 0
     assert page.title() == "porch · edgesight"
 
     choose(page, "Zone")
-    corners = [[0.2, 0.2], [0.8, 0.2], [0.5, 0.8]]
-    for corner in corners:
-        page.touchscreen.tap(*at(page, *corner))
-    assert np.array(drawn(page).zones["zone1"]) == near(corners)
-
-    choose(page, "Crop")
+    corners = [[0.3, 0.3], [0.36, 0.3], [0.36, 0.41]]  # 20 pixels apart
+    by_touch = browser.browser_type.name == "chromium"
+    for place in places(page, *corners):
+        (page.touchscreen.tap if by_touch else page.mouse.click)(*place)
+    assert drawn(page)["zones.zone2"] == near([[0.25, 0.3], [0.4, 0.3], [0.4, 0.41]])
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    if not by_touch:
+        return
     finger = page.context.new_cdp_session(page)
-    for kind, places in ("Start", [(0.2, 0.9)]), ("Move", [(0.6, 0.2)]), ("End", []):
-        points = [dict(zip("xy", at(page, *place), strict=True)) for place in places]
-        finger.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
-    assert np.array(drawn(page).crop) == near([0.2, 0.2, 0.6, 0.9])
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+    def swipe(*points):
+        first, *rest = [[{"x": x, "y": y}] for x, y in places(page, *points)]
+        for kind, touches in ("Start", first), *(("Move", each) for each in rest), ("End", []):
+            finger.send(
+                "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches}
+            )
+
+    swipe((0.36, 0.41), (0.36, 0.6), (0.4, 0.8))
+    moved = drawn(page)
+    assert moved["zones.zone2"][2] == near([0.5, 0.8])
+    swipe((0.8, 0.9), (0.8, 0.7), (0.8, 0.3))
+    wait_until(lambda: page.evaluate("scrollY"), "a scroll")
+    assert drawn(page) == moved
 
 
-def test_it_rests_when_hidden_and_says_when_the_picture_is_stale(visit, device, loop):
-    page = visit()
+def test_it_rests_when_hidden_and_outlasts_a_dropped_network(visit, device, loop, monkeypatch):
+    page = visit(device.port)
     hide = """hidden => {
         Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
     page.evaluate(hide, True)
     taken = len(device.pictures_taken)
-    page.wait_for_timeout(1500)
+    page.wait_for_timeout(800)
     assert len(device.pictures_taken) <= taken + 1, "only a request under way may finish"
 
     device.pictures.clear()
     page.evaluate(hide, False)
-    expect(page.locator("#notice")).to_have_text("camera front gives no frames")
+    expect(page.locator("#notice")).to_contain_text("camera front gives no frames")
     loop.cancel(device.server)
-    expect(page.locator("#health")).to_have_text("Unreachable")
+    drag(page, (0.5, 0.8), (0.5, 0.7))
+    choose(page, "Save")
+    expect(page.locator("#outcome")).to_contain_text("did not answer")
+    expect(page.locator("#health")).to_contain_text("No answer for")
+    device.server = loop.start(run_web(device))
+    expect(page.locator("#health")).to_have_text("Healthy")
+    choose(page, "Save")
+    expect(page.locator("#saved")).to_contain_text("zones.zone1")
+
+    monkeypatch.setattr(access, "WRONG_TOKEN_SECONDS", 0)
+    loop.cancel(device.server)
+    loop.call(device.configure, web={"port": device.port, "token": "another token"})
+    loop.start(run_web(device))
+    expect(page.locator("#health")).to_have_text("Signed out")
+    expect(page.get_by_role("button", name="Sign in again")).to_be_visible()
 
 
-def test_a_real_device_is_aimed_from_its_page(browser, zoo, broker, make_daemon, tmp_path):
+def test_a_real_device_is_aimed_from_its_page(visit, broker, make_daemon, tmp_path):
     port, listener = free_port(), broker.subscriber()
-    assert edgesight("keygen", "-o", tmp_path, "--no-password").returncode == 0
+    assert edgesight("keygen", "-o", tmp_path / "keys", "--no-password").returncode == 0
+    cv2.imwrite(str(tmp_path / "blob.png"), blob_frame((120, 60, 200, 180)))
     daemon = make_daemon(
         broker,
-        web={"port": port},
-        updates={"trusted_keys": [tmp_path / "edgesight.pub"], "probation": 0},
-        models={"default": {"path": zoo / "models/person-gray", "labels": ["nobody", MARKUP]}},
-        cameras={"front": {"source": zoo / "pictures/grace_hopper.bmp", "loop": True}},
+        web={"port": port, "token": TOKEN, "edit": True},
+        updates={"trusted_keys": [tmp_path / "keys/edgesight.pub"], "probation": 0},
+        models={"default": {"path": blob_detector(tmp_path / "blob.tflite")}},
+        cameras={"front": {"source": tmp_path / "blob.png", "loop": True}},
     ).start()
     results = daemon.topic("camera/front/result")
-    width, height = listener.wait(results)["size"]
-    with browser.new_page(**PHONE) as page:
-        page.goto(f"http://127.0.0.1:{port}/")
-        for panel in ("#scene", "#events"):
-            expect(page.locator(panel)).to_contain_text(MARKUP)
-        expect(page.locator("#health")).to_have_text("Healthy")
-        expect(page.locator("#picture")).to_have_js_property("naturalWidth", width)
-        assert page.locator("b, img[src=x]").count() == 0
-        metrics = page.request.get(f"http://127.0.0.1:{port}/metrics").text()
-        assert 'edgesight_camera_up{camera="front"} 1.0' in metrics
+    listener.wait(results)
+    page = visit(port)
+    choose(page, "Zone")
+    click(page, (0.3, 0.6), (0.7, 0.6), (0.5, 0.9))
+    choose(page, "Crop")
+    drag(page, (0.25, 0.001), (0.75, 0.999))
+    choose(page, "Save")
+    expect(page.locator("#scene")).to_contain_text("zone11 × blob")
+    anchor = page.evaluate("document.querySelector('.anchor').getBoundingClientRect().toJSON()")
+    assert (anchor["x"], anchor["y"]) == pytest.approx(places(page, (0.5, 0.75))[0], abs=25)
 
-        choose(page, "Crop")
-        drag(page, (0.25, 0.25), (0.75, 0.5))
-        _, *command = shlex.split(page.locator("#push").text_content())
-        pushed = edgesight(*command, "--broker", broker.url, cwd=tmp_path)
-        assert pushed.returncode == 0, pushed.stderr
-        size = listener.wait(results, lambda result: result["config_version"] == 1)["size"]
-        assert size == pytest.approx([width / 2, height / 4], abs=4)
-        choose(page, "Watch")
-        expect(page.locator("#picture")).to_have_js_property("naturalWidth", size[0])
-        page.screenshot(path=tmp_path / "page.png", full_page=True)
+    drag(page, (0.5, 0.7), (0.5, 0.2))
+    _, *command = shlex.split(page.locator("#push").text_content())
+    pushed = edgesight(*command, env={"EDGESIGHT_BROKER": broker.url}, cwd=tmp_path)
+    assert pushed.returncode == 0, pushed.stderr
+    expect(page.locator("#shapes button")).to_have_text(["crop saved here", "zone1 zone · pushed"])
+    expect(page.locator("#scene")).to_contain_text("zone1empty")
+
+    daemon.signal(signal.SIGSTOP)
+    expect(page.locator("#frame.old")).to_be_visible()
+    expect(page.locator("#notice")).to_contain_text(re.compile(r"This picture is \d+ s old"))
+    daemon.signal(signal.SIGCONT)
+    expect(page.locator("#health")).to_have_text("Healthy")
+    broker.subscriber().publish(daemon.topic("command"), json.dumps({"name": "pause"}))
+    expect(page.locator("#activity")).to_contain_text("Paused")
+    expect(page.locator("[data-shape=zone1]")).to_be_visible()

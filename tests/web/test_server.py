@@ -23,7 +23,7 @@ from tests.harness.device import ODD_LABELS, make_event
 from tests.harness.waiting import PATIENCE, listening, wait_until
 
 TOKEN = "pässword: with spaces"
-PATHS = ["/", "/main.js", "/status.json", "/picture.jpg", "/metrics", "/healthz"]
+PATHS = ["/", "/main.js", "/status.json", "/picture.jpg", "/sight.json", "/metrics", "/healthz"]
 
 
 def get(device, path, headers=None, method="GET"):

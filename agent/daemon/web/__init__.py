@@ -1,1 +1,1 @@
-"""The read-only page to aim a camera by, with /metrics and /healthz."""
+"""The page to watch and aim a camera by, with /metrics and /healthz."""

@@ -1,4 +1,4 @@
-"""Who may see the page."""
+"""Who may see the page, and who may change something through it."""
 
 import asyncio
 import base64
@@ -56,6 +56,23 @@ async def refusal(request: Request, token: str | None) -> Response | None:
         "expected web.token, as the password (with any user name) or as a bearer token",
         _CHALLENGE,
     )
+
+
+def refusal_to_change(request: Request) -> Response | None:
+    """A browser adds the token to what any site sends, so the token alone proves too little."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:
+        own = headers["sec-fetch-site"] == "same-origin"
+    else:
+        # Over plain HTTP browsers send only this. Other programs send neither.
+        origin = headers.get("origin")
+        own = origin is None or origin.partition("://")[2] == headers.get("host")
+    if not own:
+        return plain(HTTPStatus.FORBIDDEN, "expected a request from the page itself")
+    # No form can send this type, and another site's script only with leave, which it never gets.
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        return plain(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "expected application/json")
+    return None
 
 
 def _offered_token(authorization: str) -> bytes:

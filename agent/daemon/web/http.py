@@ -1,6 +1,7 @@
-"""Serves one bounded GET a connection, on the daemon's loop."""
+"""Serves one bounded request a connection, on the daemon's loop."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +10,15 @@ from urllib.parse import parse_qsl
 
 import h11
 
+from agent.support.errors import InputError
+
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 32
 #: Browsers send the cookies of every other service on the same host.
 MAX_HEAD_BYTES = 16_384
+#: Holds as many zones and masks as a camera may have, each with the most corners.
+MAX_BODY_BYTES = 2**19
 MAX_REQUEST_SECONDS = 5.0
 MAX_RESPONSE_SECONDS = 30.0
 LINGER_SECONDS = 1.0
@@ -21,12 +26,16 @@ LINGER_SECONDS = 1.0
 _ALWAYS = {
     "Connection": "close",
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; base-uri 'none'; "
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+async def _no_body() -> bytes:
+    return b""
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,9 @@ class Request:
     query: dict[str, str]
     #: By lower-case name.
     headers: dict[str, str]
+    method: str = "GET"
+    #: Called only for a client that has been let in. Raises InputError.
+    read_body: Callable[[], Awaitable[bytes]] = _no_body
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,22 @@ async def _receive(connection: h11.Connection, reader: asyncio.StreamReader) -> 
     if not isinstance(event, h11.Request):
         raise EOFError
     return event
+
+
+async def _body(connection: h11.Connection, reader: asyncio.StreamReader) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(MAX_REQUEST_SECONDS):
+            while not isinstance(event := connection.next_event(), h11.EndOfMessage):
+                if isinstance(event, h11.Data):
+                    body += event.data
+                else:
+                    connection.receive_data(await reader.read(MAX_HEAD_BYTES))
+                if len(body) > MAX_BODY_BYTES:
+                    raise InputError(f"expected at most {MAX_BODY_BYTES:,} bytes, found more")
+    except (h11.RemoteProtocolError, OSError):
+        raise InputError("expected a whole request, found one that breaks off") from None
+    return bytes(body)
 
 
 def _encoded(connection: h11.Connection, response: Response, with_body: bool) -> bytes:
@@ -116,15 +144,17 @@ class HttpServer:
         except h11.RemoteProtocolError as error:
             expected = f"expected an HTTP/1 request of at most {MAX_HEAD_BYTES:,} bytes"
             return _encoded(connection, plain(HTTPStatus(error.error_status_hint), expected), True)
-        return _encoded(connection, await self._response_to(head), head.method != b"HEAD")
+        response = await self._response_to(head, functools.partial(_body, connection, reader))
+        return _encoded(connection, response, head.method != b"HEAD")
 
-    async def _response_to(self, head: h11.Request) -> Response:
-        if head.method not in (b"GET", b"HEAD"):
-            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "read-only", {"Allow": "GET, HEAD"})
+    async def _response_to(
+        self, head: h11.Request, body: Callable[[], Awaitable[bytes]]
+    ) -> Response:
         path, _, query = head.target.decode().partition("?")
         headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
         try:
-            return await self._respond(Request(path, dict(parse_qsl(query)), headers))
+            request = Request(path, dict(parse_qsl(query)), headers, head.method.decode(), body)
+            return await self._respond(request)
         except Exception:
             log.exception("web: could not answer a request")
             return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "the device's log has the cause")

@@ -10,26 +10,30 @@ from pathlib import Path
 from typing import get_args
 
 from agent.daemon.device import RunningDevice
+from agent.daemon.web.access import refusal_to_change
+from agent.daemon.web.editing import Editing
 from agent.daemon.web.http import Request, Response, plain
 from agent.messages.payloads import Event, encode
 from agent.messages.worker import Observed, View
 from agent.support.errors import EdgesightError, one_line
 from agent.support.redact import redact
 
+#: Of each camera.
 MAX_EVENTS = 50
 MAX_PICTURE_WIDTH = 1280
 #: Of one view of one camera, however many people watch.
 MAX_PICTURES_PER_SECOND = 5
 
 JSON = "application/json"
+_READING = {"Allow": "GET, HEAD"}
 _STATIC = Path(__file__).with_name("static")
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/style.css": ("style.css", "text/css; charset=utf-8"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
     **{
-        f"/{name}": (name, "text/javascript; charset=utf-8")
-        for name in ("main.js", "dom.js", "panels.js", "editor.js", "snippet.js")
+        f"/{script.name}": (script.name, "text/javascript; charset=utf-8")
+        for script in _STATIC.glob("*.js")
     },
 }
 
@@ -46,16 +50,21 @@ class _Feed:
 class Site:
     def __init__(self, device: RunningDevice) -> None:
         self._device = device
-        self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._editing = Editing(device)
+        self._events: dict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=MAX_EVENTS))
         self._event_counts: Counter[tuple[str, str]] = Counter()
-        self._feeds: defaultdict[tuple[str, View], _Feed] = defaultdict(_Feed)
+        self._feeds: defaultdict[tuple[str, View | None], _Feed] = defaultdict(_Feed)
 
     def observe(self, observed: Observed) -> None:
         for event in observed.events:
-            self._events.appendleft(event)
+            self._events[event.camera].appendleft(event)
             self._event_counts[event.camera, event.type] += 1
 
     async def respond(self, request: Request) -> Response:
+        if request.path in ("/save", "/revert"):
+            return await self._change(request)
+        if request.method not in ("GET", "HEAD"):
+            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "read-only", _READING)
         if request.path in _FILES:
             name, content_type = _FILES[request.path]
             return Response((_STATIC / name).read_bytes(), content_type)
@@ -68,8 +77,8 @@ class Site:
                 return self._metrics()
             case "/status.json":
                 return self._status()
-            case "/picture.jpg":
-                return await self._picture(request.query)
+            case "/picture.jpg" | "/sight.json":
+                return await self._picture(request.query, sight=request.path == "/sight.json")
         return plain(HTTPStatus.NOT_FOUND, "no such page")
 
     @functools.cached_property
@@ -90,28 +99,40 @@ class Site:
 
         return Response(render_metrics(self._device, self._event_counts), CONTENT_TYPE)
 
+    async def _change(self, request: Request) -> Response:
+        if not self._editing.allowed:
+            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "read-only; see web.edit", _READING)
+        if request.method != "POST":
+            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "expected POST", {"Allow": "POST"})
+        return refusal_to_change(request) or await self._editing.respond(request)
+
     def _status(self) -> Response:
-        # Geometry alone: other settings, such as a camera's source, may hold passwords.
-        geometry = {
-            name: {"crop": camera.crop, "zones": camera.zone_points, "lines": camera.line_points}
-            for name, camera in self._device.settings.cameras.items()
-        }
+        device = self._device
+        events = [event for name in device.settings.cameras for event in self._events[name]]
         status = {
-            "state": self._device.state(),
-            "cameras": geometry,
-            "summaries": self._device.summaries,
-            "events": list(self._events),
+            "state": device.state(),
+            "cameras": {name: self._editing.describe(name) for name in device.settings.cameras},
+            "summaries": device.summaries,
+            "events": sorted(events, key=lambda event: event.time, reverse=True),
+            "editable": self._editing.allowed,
+            "config_file": str(device.config_path),
         }
         return Response(encode(status), JSON)
 
-    async def _picture(self, query: dict[str, str]) -> Response:
+    async def _picture(self, query: dict[str, str], *, sight: bool) -> Response:
         cameras = self._device.settings.cameras
         camera = query.get("camera", next(iter(cameras), ""))
         if camera not in cameras:
             return plain(HTTPStatus.NOT_FOUND, f"camera: expected one of {', '.join(cameras)}")
+        if sight:
+            return await self._shared(camera, None)
         views: dict[str, View] = {view: view for view in get_args(View)}
         if not (view := views.get(query.get("view", "annotated"))):
             return plain(HTTPStatus.BAD_REQUEST, f"view: expected one of {', '.join(views)}")
+        return await self._shared(camera, view)
+
+    async def _shared(self, camera: str, view: View | None) -> Response:
+        """Without a view, the camera's `Sight`."""
         feed, arrived = self._feeds[camera, view], time.monotonic()
         async with feed.turn:
             if feed.made < arrived:
@@ -121,8 +142,10 @@ class Site:
                 feed.made = time.monotonic()
             return feed.latest
 
-    async def _take_picture(self, camera: str, view: View) -> Response:
+    async def _take_picture(self, camera: str, view: View | None) -> Response:
         try:
+            if view is None:
+                return Response(encode(await self._device.sight(camera, MAX_PICTURE_WIDTH)), JSON)
             jpeg = await self._device.picture(camera, view, MAX_PICTURE_WIDTH)
         except EdgesightError as error:
             return plain(HTTPStatus.SERVICE_UNAVAILABLE, redact(one_line(error)))

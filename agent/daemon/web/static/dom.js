@@ -18,11 +18,14 @@ export const svg = (tag, attributes, ...children) =>
 export function show(parent, nodes) {
   const present = parent.childNodes;
   const same = present.length === nodes.length && nodes.every((n, i) => n.isEqualNode(present[i]));
-  if (!same) parent.replaceChildren(...nodes);
+  if (same) return;
+  const focused = parent.contains(document.activeElement) && document.activeElement.value;
+  parent.replaceChildren(...nodes);
+  if (focused) nodes.find((node) => node.value === focused)?.focus({ preventScroll: true });
 }
 
 // Shows a message in an element, or hides the element when there is none.
 export function say(id, message) {
   byId(id).hidden = !message;
-  byId(id).textContent = message ?? "";
+  show(byId(id), message ? [new Text(message)] : []);
 }

@@ -1,142 +1,185 @@
-// Drawing a zone, a line or a crop over the picture, with a mouse or a finger.
+// The acts of editing, and the tools and list of shapes under the picture.
 
-import { byId, say, svg } from "./dom.js";
-import { box, snippet } from "./snippet.js";
+import { alike, isPolygon, isPushed, isWhole, keyOf, KINDS } from "./change.js";
+import { byId, html, say, show } from "./dom.js";
+import { Draft } from "./draft.js";
+import { draw, handlesOf } from "./drawing.js";
+import { bounds, clamped } from "./geometry.js";
+import { showOutcome } from "./saving.js";
 
-const MAX_POINTS = { watch: 0, zone: 256, line: 2, crop: 2 };
-const HINTS = {
-  watch: "Choose Zone, Line or Crop and draw on the picture to get its settings.",
-  zone: "Tap each corner of the zone, around the ground that things stand on. Drag a corner to move it.",
-  line: "Drag across the path that things take. Crossings are counted in each direction.",
-  crop: "Drag over the part the model should see. Crop first: zones and lines follow the crop.",
-};
-const DRAG_PIXELS = 10;
-const EDGE_PIXELS = 8;
+const drafts = new Map();
 
-const surface = byId("drawing");
-let target = { device: "", camera: "", tool: "watch", crop: null };
-let points = [];
-let gesture = null;
+// `open` is the id of the shape that is still being given corners; `cursor` is the keyboard's.
+export const editor = { draft: null, tool: "select", id: null, corner: null, open: null, cursor: null, sight: null };
+let status = null;
 
-const toPixels = ([x, y]) => [x * surface.clientWidth, y * surface.clientHeight];
+const find = (id) => editor.draft.shapes.find((shape) => shape.id === id);
+export const selected = () => find(editor.id);
+export const handles = () => (selected() ? handlesOf(selected(), editor.open === editor.id) : []);
 
-function apart(first, second) {
-  return Math.hypot(...toPixels([first[0] - second[0], first[1] - second[1]]));
+function hint() {
+  const anchor = editor.draft.camera.anchor === "bottom" ? "the dot at its feet" : "the dot at its centre";
+  return {
+    select: selected()
+      ? "Drag a corner, or the yellow dot to move it all. A small dot on an edge adds a corner."
+      : "Tap a shape to change it, or choose a tool to draw one.",
+    zones: `Tap each corner, then Done. An object is in the zone when ${anchor} is.`,
+    lines: `Tap both ends, or drag. An object counts when ${anchor} crosses, so draw the line where that passes.`,
+    masks: `Tap each corner, then Done. An object is ignored while ${anchor} is in the mask.`,
+    crop: "Tap two opposite corners of the part that the model should see, or drag. Other shapes stay in place.",
+  }[editor.tool];
 }
 
-// A point near an edge lands on it: boxes often end exactly there.
-function fraction(offset, length) {
-  if (offset < EDGE_PIXELS) return 0;
-  return offset > length - EDGE_PIXELS ? 1 : Math.round((1000 * offset) / length) / 1000;
+function originOf(shape) {
+  const { base, camera } = editor.draft;
+  const before = base.find(({ id }) => id === shape.id);
+  if (!alike(before, shape)) return before ? "changed" : "new";
+  if (isPushed(camera, keyOf(shape))) return "pushed";
+  return camera.saved.includes(keyOf(shape)) ? "saved here" : "config file";
 }
 
-function pointOf(event) {
-  const { left, top, width, height } = surface.getBoundingClientRect();
-  return [fraction(event.clientX - left, width), fraction(event.clientY - top, height)];
-}
-
-function rectangle([left, top, right, bottom]) {
-  const corners = [[left, top], [right, top], [right, bottom], [left, bottom]];
-  return `M${corners.map(toPixels).join("L")}Z`;
-}
-
-// Names each side of a line as the device does: by the way a crossing to it goes in the picture.
-function directions([[x1, y1], [x2, y2]]) {
-  const level = Math.abs(x2 - x1) >= Math.abs(y2 - y1);
-  const [x, y] = toPixels([(x1 + x2) / 2, (y1 + y2) / 2]);
-  const sides = level ? [["↑ up", 0, -24], ["↓ down", 0, 24]] : [["← left", -44, 0], ["right →", 48, 0]];
-  return sides.map(([name, across, down]) => svg("text", { x: x + across, y: y + down }, name));
-}
-
-function shapes() {
-  const pixels = points.map(toPixels);
-  if (points.length < 2) return [];
-  if (target.tool === "crop") {
-    const kept = rectangle(box(points));
-    const shade = svg("path", { class: "shade", d: rectangle([0, 0, 1, 1]) + kept });
-    return [shade, svg("path", { class: "outline", d: kept })];
-  }
-  const shape = svg("polygon", { class: "shape", points: pixels.join(" ") });
-  return target.tool === "line" ? [shape, ...directions(points)] : [shape];
-}
-
-function render() {
-  const present = target.tool === "crop" && target.crop;
-  surface.replaceChildren(
-    ...(present ? [svg("path", { class: "present", d: rectangle(present) })] : []),
-    ...shapes(),
-    ...points.map(toPixels).map(([cx, cy]) => svg("circle", { class: "handle", cx, cy, r: 7 })),
+function shapeButton(shape) {
+  return html(
+    "button",
+    { value: shape.id, class: shape.kind, "aria-pressed": shape.id === editor.id },
+    html("b", {}, shape.name || "crop"),
+    " ",
+    html("small", {}, [shape.name && KINDS[shape.kind].word, originOf(shape)].filter(Boolean).join(" · ")),
   );
-  const { yaml, push, warning } = snippet({ ...target, name: byId("name").value.trim(), points });
-  say("warning", gesture ? null : warning);
-  say("yaml", yaml);
-  say("push", push);
-  byId("snippets").hidden = !yaml;
-  byId("undo").disabled = byId("clear").disabled = !points.length;
 }
 
-function setPoints(newPoints) {
-  points = newPoints;
-  gesture = null;
-  render();
+function showSelected(shape) {
+  byId("naming").hidden = !shape || shape.kind === "crop";
+  byId("delete").disabled = !shape;
+  byId("drop-corner").hidden = !(shape && canDropCorner());
+  if (shape && byId("name").value.trim() !== shape.name) byId("name").value = shape.name;
+  const { labels, loiter } = shape?.rules ?? {};
+  const remarks = [
+    labels && `Only for ${labels.join(", ")}.`,
+    loiter != null && `Loitering after ${loiter} s.`,
+    shape && isPushed(editor.draft.camera, shape.id) && "A push set it, so the config file has no effect on it.",
+  ];
+  say("rules", remarks.filter(Boolean).join(" "));
 }
 
-// Says what is being drawn, and on which camera. A new tool or camera starts afresh.
-export function aim(newTarget) {
-  if (JSON.stringify(newTarget) === JSON.stringify(target)) return;
-  const { tool, camera } = target;
-  target = newTarget;
-  surface.classList.toggle("active", target.tool !== "watch");
-  byId("editor").hidden = target.tool === "watch";
-  byId("naming").hidden = target.tool === "crop";
-  byId("hint").textContent = HINTS[target.tool];
-  if (target.tool !== tool) byId("name").value = `${target.tool}1`;
-  setPoints(target.tool === tool && target.camera === camera ? points : []);
-}
-
-surface.addEventListener("pointerdown", (event) => {
-  if (!event.isPrimary || event.button !== 0) return;
-  const point = pointOf(event);
-  const reach = event.pointerType === "mouse" ? 10 : 22;
-  let index = points.findLastIndex((other) => apart(other, point) < reach);
-  const isNew = index < 0;
-  if (isNew) {
-    if (points.length === MAX_POINTS[target.tool]) {
-      if (target.tool === "zone") return;
-      points = [];
-    }
-    index = points.push(point) - 1;
+export function render() {
+  const { draft } = editor;
+  byId("editor").hidden = !draft;
+  if (!draft) return;
+  const { camera, shapes } = draft;
+  const offered = (tool) => camera.tracks || ["select", "crop"].includes(tool);
+  if (!offered(editor.tool)) editor.tool = "select";
+  if (!(editor.corner < selected()?.points.length)) editor.corner = null;
+  for (const button of byId("tools").children) {
+    button.hidden = !offered(button.value);
+    button.setAttribute("aria-pressed", button.value === editor.tool);
   }
-  // A line or a crop is two taps or one drag, which pulls its second point out of the first.
-  gesture = { index, pulls: isNew && index === 0 && target.tool !== "zone" };
-  surface.setPointerCapture(event.pointerId);
-  render();
-});
-
-surface.addEventListener("pointermove", (event) => {
-  if (!gesture || !event.isPrimary) return;
-  const point = pointOf(event);
-  if (gesture.pulls) {
-    if (apart(points[0], point) < DRAG_PIXELS) return;
-    gesture = { index: 1, pulls: false };
-  }
-  points[gesture.index] = point;
-  render();
-});
-
-for (const type of ["pointerup", "pointercancel"]) {
-  surface.addEventListener(type, (event) => event.isPrimary && setPoints(points));
+  byId("drawing").dataset.tool = editor.tool;
+  byId("done").hidden = editor.tool === "select";
+  byId("undo").disabled = !draft.past.length;
+  byId("redo").disabled = !draft.future.length;
+  say("hint", hint());
+  show(byId("shapes"), shapes.map(shapeButton));
+  showSelected(selected());
+  draw({ ...editor, camera, shapes, selected: selected(), handles: handles() });
+  showOutcome(status, draft);
 }
-new ResizeObserver(render).observe(byId("frame"));
-byId("name").addEventListener("input", render);
-byId("undo").addEventListener("click", () => setPoints(points.slice(0, -1)));
-byId("clear").addEventListener("click", () => setPoints([]));
 
-for (const button of document.querySelectorAll("[data-copy]")) {
-  button.addEventListener("click", () => {
-    // navigator.clipboard exists only on HTTPS and localhost, and a phone uses neither.
-    getSelection().selectAllChildren(byId(button.dataset.copy));
-    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-    setTimeout(() => (button.textContent = "Copy"), 1500);
+export function follow(newStatus, name) {
+  status = newStatus;
+  if (name && !drafts.has(name)) drafts.set(name, new Draft(name));
+  if (editor.draft !== drafts.get(name)) Object.assign(editor, { id: null, open: null, sight: null });
+  editor.draft = drafts.get(name);
+  editor.draft?.follow(status.cameras[name]);
+  render();
+}
+
+export function select(id) {
+  Object.assign(editor, { tool: "select", id, corner: null, open: null, cursor: null });
+}
+
+function chooseTool(tool) {
+  select(editor.id);
+  if (tool === "select") return;
+  const unfinished = editor.draft.shapes.find((shape) => shape.kind === tool && !isWhole(shape));
+  Object.assign(editor, { tool, id: unfinished?.id, open: unfinished?.id });
+}
+
+export function addPoint(point, act) {
+  const { draft, tool } = editor;
+  const before = find(editor.open) ?? draft.newShape(tool);
+  const shape = { ...before, points: [...before.points, point] };
+  const replaces = (other) => other.id === shape.id || (tool === "crop" && other.kind === tool && isWhole(shape));
+  draft.set([...draft.shapes.filter((other) => !replaces(other)), shape], act);
+  editor.id = editor.open = shape.id;
+  if (shape.points.length === KINDS[tool].most) select(shape.id);
+}
+
+export function placeCorner(index, point, act) {
+  editor.draft.update(editor.id, { points: selected().points.map((old, at) => (at === index ? point : old)) }, act);
+}
+
+export function insertCorner(after, point, act) {
+  const { kind, points } = selected();
+  if (points.length >= KINDS[kind].most) return;
+  editor.corner = after + 1;
+  editor.draft.update(editor.id, { points: [...points.slice(0, after + 1), point, ...points.slice(after + 1)] }, act);
+}
+
+// Moves the selected shape from where `points` were, as far as the picture allows.
+export function moveShape(points, [across, down], act) {
+  const [left, top, right, bottom] = bounds(points);
+  const [x, y] = [clamped(across, -left, 1 - right), clamped(down, -top, 1 - bottom)];
+  editor.draft.update(editor.id, { points: points.map((point) => [point[0] + x, point[1] + y]) }, act);
+}
+
+export const canDropCorner = () =>
+  editor.corner !== null && isPolygon(selected()) && selected().points.length > KINDS[selected().kind].least;
+
+export function dropCorner() {
+  editor.draft.update(editor.id, { points: selected().points.filter((_, at) => at !== editor.corner) });
+  editor.corner = null;
+}
+
+export function dropShape() {
+  editor.draft.set(editor.draft.shapes.filter(({ id }) => id !== editor.id));
+}
+
+export function undo() {
+  editor.draft.undo();
+  // A line or a crop that has lost its second point waits for another.
+  if (selected() && !isWhole(selected())) chooseTool(selected().kind);
+}
+
+export function redo() {
+  editor.draft.redo();
+  const open = find(editor.open);
+  if (open && open.points.length === KINDS[open.kind].most) select(open.id);
+}
+
+function onClick(id, act) {
+  byId(id).addEventListener("click", (event) => {
+    const button = event.target.closest("button");
+    if (button) act(button.value, event);
+    render();
   });
 }
+
+onClick("tools", (tool, { detail }) => {
+  chooseTool(tool);
+  if (detail || tool === "select") return;
+  editor.cursor = [0.5, 0.5]; // No click was counted, so a key chose it.
+  byId("drawing").focus();
+});
+onClick("shapes", select);
+onClick("done", () => select(editor.id));
+onClick("undo", undo);
+onClick("redo", redo);
+onClick("delete", dropShape);
+onClick("drop-corner", dropCorner);
+onClick("discard", () => editor.draft.set(editor.draft.base));
+byId("name").addEventListener("input", ({ target }) => {
+  editor.draft.update(editor.id, { name: target.value.trim() }, `naming ${editor.id}`);
+  render();
+});
+new ResizeObserver(render).observe(byId("frame"));

@@ -1,8 +1,8 @@
 // The text around the picture: health, what is in view, and recent events.
 
-import { byId, html, show } from "./dom.js";
+import { byId, html, say, show } from "./dom.js";
 
-function duration(seconds) {
+export function duration(seconds) {
   for (const [size, unit] of [[86400, "days"], [3600, "h"], [60, "min"]]) {
     if (seconds >= 2 * size) return `${Math.round(seconds / size)} ${unit}`;
   }
@@ -43,43 +43,66 @@ function counted(counts) {
   return seen.map(([label, count]) => `${count} × ${label}`).join(", ");
 }
 
-function showScene(summary, task) {
-  if (!summary?.available) return showRows("scene", [["Whole picture", "unavailable"]]);
+function activityOf(camera, model, { triggered }) {
+  if (camera.state === "failed") return "The camera has failed";
+  if (camera.state === "ended") return "The source has ended";
+  if (camera.paused) return "Paused: nothing is analysed";
+  if (camera.schedule === "outside") return "Outside its schedule: nothing is analysed";
+  if (!model) return "No model yet: nothing is analysed";
+  if (model.state !== "running") return model.state === "failed" ? "The model has failed" : "Loading the model";
+  if (camera.state === "starting") return "Starting";
+  return triggered ? "Waiting for a trigger" : null;
+}
+
+function showScene(summary, { tracks }, activity) {
+  if (!summary?.available) return showRows("scene", [["Now", activity ?? "Waiting for a result"]]);
   const crossings = (counts) => joined(...Object.entries(counts).map(([way, n]) => `${n} ${way}`));
   showRows("scene", [
-    ["Whole picture", (task === "classification" ? summary.label : counted(summary.counts)) || "nothing"],
+    ["Whole picture", (tracks ? counted(summary.counts) : summary.label) || (!summary.values && "nothing")],
+    ...Object.entries(summary.heads ?? {}),
+    ...Object.entries(summary.values ?? {}).map(([label, value]) => [label, String(value)]),
+    ...Object.entries(summary.sub_labels ?? {}).map(([label, counts]) => [label, counted(counts)]),
     ...Object.entries(summary.zones).map(([zone, counts]) => [zone, counted(counts) || "empty"]),
     ...Object.entries(summary.lines).map(([line, counts]) => [line, crossings(counts)]),
   ]);
 }
 
-function eventRow(event, withCamera) {
+function eventRow(event) {
   const detail = joined(
-    withCamera && event.camera,
     event.sub_label,
     event.zone,
     event.line && `${event.line} ${event.direction}`,
-    event.previous && `was ${event.previous}`,
     event.duration != null && duration(event.duration),
+    event.reason?.replaceAll("_", " "),
+    event.previous && `was ${event.previous}`,
   );
-  const clock = new Date(event.time).toLocaleTimeString([], { hourCycle: "h23" });
+  const [label, time] = [event.label ?? "nothing", new Date(event.time)];
   return html(
     "li",
     {},
     html("span", { class: `badge ${event.type}` }, event.type),
-    html("span", {}, event.label ?? "nothing", html("small", { class: "quiet" }, detail)),
-    html("time", { datetime: event.time }, clock),
+    html("span", { class: "what", title: joined(label, detail) }, label, html("small", { class: "quiet" }, detail)),
+    html(
+      "time",
+      { datetime: event.time },
+      time.toLocaleTimeString([], { hourCycle: "h23" }),
+      html("small", {}, time.toLocaleDateString([], { day: "numeric", month: "short" })),
+    ),
   );
 }
 
-export function showStatus({ state, cameras, summaries, events }, camera) {
+export function showStatus({ state, cameras, summaries, events }, name) {
   document.title = `${state.device} · edgesight`;
-  show(byId("device"), [new Text(state.device)]);
-  showHealth(state.health, state.health === "ok" ? "Healthy" : "Degraded");
+  say("device", state.device);
   byId("problems").hidden = !state.problems.length;
   show(byId("problems"), state.problems.map((problem) => html("li", {}, problem)));
-  showFacts(state, camera);
-  showScene(summaries[camera], state.models[state.cameras[camera]?.model]?.task);
-  const rows = events.map((event) => eventRow(event, Object.keys(cameras).length > 1));
+  showFacts(state, name);
+  const camera = state.cameras[name];
+  const activity = camera ? activityOf(camera, state.models[camera.model], cameras[name]) : "No camera";
+  say("activity", activity);
+  showScene(summaries[name], cameras[name] ?? {}, activity);
+  byId("legend").hidden = !cameras[name]?.tracks;
+  say("events-title", name ? `Recent events of ${name}` : "Recent events");
+  const rows = events.filter((event) => event.camera === name).map(eventRow);
   show(byId("events"), rows.length ? rows : [html("li", { class: "quiet" }, "None yet")]);
 }

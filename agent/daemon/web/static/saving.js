@@ -1,0 +1,77 @@
+// What to do with the edits: save them on the device, put them in its file, or push them.
+
+import { alike, isPushed, review } from "./change.js";
+import { request } from "./device.js";
+import { byId, html, say, show } from "./dom.js";
+import { commandFor, yamlFor } from "./snippet.js";
+
+let current = null;
+let sending = false;
+// The answer to the last request, shown for as long as the shapes are those that were sent.
+let answer = null;
+
+function fileHelp({ config_file }, { name, camera }, outranked) {
+  const where = camera.line ? `below line ${camera.line}, which opens camera ${name}` : `inside camera ${name}`;
+  const above = outranked.length ? ` The file has no effect on ${outranked.join(", ")}, while saved here or pushed.` : "";
+  return `In ${config_file}, paste this ${where}, and delete its former crop, zones, lines and masks.
+    Then run “sudo systemctl reload edgesight”, or send the daemon SIGHUP.${above}`;
+}
+
+export function showOutcome(status, draft) {
+  const { camera, name } = draft;
+  const { settings, change, faults, notes } = review(draft.shapes, camera);
+  const keys = Object.keys(change);
+  const pushed = keys.filter((key) => isPushed(camera, key));
+  const ready = keys.length > 0 && !faults.length;
+  current = { status, draft, change, settings };
+  if (pushed.length) notes.push(`A push set ${pushed.join(", ")}, so only the command below can change that.`);
+  byId("warning").hidden = !faults.length && !notes.length;
+  show(byId("warning"), [...faults, ...notes].map((text) => html("li", {}, text)));
+
+  byId("read-only").hidden = status.editable;
+  byId("save").hidden = !status.editable;
+  byId("save").disabled = sending || !ready || pushed.length > 0;
+  byId("discard").disabled = alike(draft.shapes, draft.base);
+  byId("revert").hidden = !status.editable || !camera.saved.length;
+  byId("revert").disabled = sending;
+  const answered = answer?.draft === draft && alike(answer.settings, settings) && answer.text;
+  say("outcome", answered || (keys.length ? `Not applied yet: ${keys.join(", ")}` : "As on the device"));
+  say("saved", camera.saved.length ? `Saved here, over the config file: ${camera.saved.join(", ")}` : null);
+
+  const outranked = [...new Set([...camera.pushed, ...camera.saved])];
+  byId("snippets").hidden = faults.length > 0 || !(ready || camera.saved.length);
+  byId("pushing").hidden = !ready;
+  say("file-help", fileHelp(status, draft, outranked));
+  say("yaml", yamlFor(settings, camera.indent));
+  say("push", commandFor(status.state.device, name, change, camera.settings));
+}
+
+async function send(path, fields, done) {
+  const { status, draft, settings } = current;
+  const body = JSON.stringify({ camera: draft.name, revision: draft.camera.revision, ...fields });
+  [sending, answer] = [true, { draft, settings, text: "Sending…" }];
+  showOutcome(status, draft);
+  try {
+    const response = await request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body });
+    answer.text = response.ok ? done : `Not saved: ${await response.text()}`;
+  } catch {
+    answer.text = "The device did not answer. Your edits are kept here; try again.";
+  }
+  sending = false;
+  document.dispatchEvent(new Event("sent"));
+  showOutcome(current.status, current.draft);
+}
+
+byId("save").addEventListener("click", () => send("save", { change: current.change }, "Saved, and in force"));
+byId("revert").addEventListener("click", () => {
+  if (confirm(`Remove all that was saved here for camera ${current.draft.name}?`)) send("revert", {}, "Reverted");
+});
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.addEventListener("click", () => {
+    // navigator.clipboard exists only on HTTPS and localhost, and a phone uses neither.
+    getSelection().selectAllChildren(byId(button.dataset.copy));
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+}

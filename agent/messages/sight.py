@@ -1,0 +1,18 @@
+"""What the worker gives the page to draw."""
+
+from msgspec import Struct
+
+from agent.messages.payloads import Box, WireFinding
+
+
+class Sight(Struct, kw_only=True):
+    """The picture before its crop, with its own findings."""
+
+    jpeg: bytes
+    #: Findings and tiles are in pixels of the crop, which has this size.
+    size: tuple[int, int]
+    crop: tuple[float, float, float, float] | None = None
+    findings: list[WireFinding] = []
+    tiles: tuple[Box, ...] = ()
+    #: The seconds by which it is behind the camera's newest frame.
+    age: float = 0.0
