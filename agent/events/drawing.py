@@ -9,7 +9,8 @@ import numpy as np
 
 from agent.config.camera import CameraSettings
 from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint, Mask, Point
-from agent.video.frames import WHOLE, Image, window
+from agent.video.frames import Image
+from agent.video.pixels import WHOLE, window
 
 Color = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
