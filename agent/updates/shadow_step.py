@@ -49,7 +49,8 @@ async def run_in_shadow(
                     await saved.note(saved.record)
                     save_at = now + save_gap
                 reporter.in_shadow(saved.record, *_remark(check))
-                report_at = now + report_gap
+                # Sooner at first, when its operator is likely to be looking.
+                report_at = now + min(report_gap, max(now - began, SHORTEST_SECONDS))
             await switcher.news()
     finally:
         # Also when cancelled, for a reload or a clean stop to go on from.
