@@ -13,6 +13,7 @@ from agent.daemon.control import ask_reset
 from agent.support.errors import InputError
 from agent.updates import machine
 from agent.updates.admin.record import record_file
+from agent.updates.layers import layered
 from agent.updates.store import Store
 
 
@@ -22,9 +23,10 @@ def command(config: Path) -> None:
     """Forget the pushed overlay and an admin's settings.
 
     The device goes back to its own config file: at once if it is running, else at its next start.
-    Keys that an admin added or revoked stay so.
+    Keys that an admin added or revoked stay so, and what was saved on the page stays in force.
     """
-    state_dir = load_config(config).settings.state_path
+    file = load_config(config)
+    state_dir, edited = file.settings.state_path, layered(file).edited
     if ask_reset(state_dir):
         click.echo("Reset. The device now runs its own config file.")
     elif not (Store(state_dir).record_path.exists() or record_file(state_dir).path.exists()):
@@ -37,6 +39,8 @@ def command(config: Path) -> None:
                 if (record := admin.load()).settings:
                     admin.save(record.without_settings())
         click.echo("Reset. The device will run its own config file when it starts.")
+    if edited:
+        click.echo(f"Still saved on the page, where it can be reverted: {', '.join(edited)}")
 
 
 def _forget(store: Store) -> None:

@@ -1,3 +1,5 @@
+import cv2
+import numpy as np
 import pytest
 
 from agent.config.loading import LocalConfig
@@ -6,6 +8,7 @@ from agent.messages.sight import Sight
 from agent.updates.page_edits import with_edits
 from tests.harness.device import StandInDevice
 from tests.harness.waiting import free_port, listening, wait_until
+from tests.web.scene import FRONT, TOKEN
 
 
 class PageDevice(StandInDevice):
@@ -37,3 +40,11 @@ def serve(loop, tmp_path):
         return device
 
     return start
+
+
+@pytest.fixture
+def device(serve):
+    device = serve({"token": TOKEN, "edit": True}, cameras={"front": FRONT, "007": {"source": 1}})
+    grey = np.full((360, 640, 3), 110, np.uint8)
+    device.pictures = {"uncropped": cv2.imencode(".jpg", grey)[1].tobytes()}
+    return device

@@ -122,5 +122,6 @@ def test_edits_outlast_a_restart_are_shown_and_can_be_reverted(broker, make_daem
     (tmp_path / "fleet.yaml").write_text("devices: {porch: {}}")
     diff = edgesight("diff", tmp_path / "fleet.yaml", "--broker", broker.url)
     assert f"saved on its page: {keys}" in diff.stdout, diff.stderr
+    assert f"reverted: {keys}" in edgesight("reset", "-c", daemon.config_path).stdout
     assert save(port, {}, "/revert")[0] == 200
     assert front(port)["settings"] == {"zones.old": TRIANGLE}

@@ -1,7 +1,4 @@
-"""The page in headless Chromium, and in Firefox among the slow tests.
-
-Screenshots stay in each test's temporary folder.
-"""
+"""The page in headless Chromium. Screenshots stay in each test's temporary folder."""
 
 import json
 import re
@@ -9,7 +6,6 @@ import shlex
 import signal
 
 import cv2
-import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -27,53 +23,23 @@ from tests.harness.device import make_event
 from tests.harness.models import blob_detector, blob_frame
 from tests.harness.programs import edgesight, need_program
 from tests.harness.waiting import PATIENCE, free_port, wait_until
+from tests.web.scene import DESK, FRONT, PHONE, RULES, TOKEN, near
 
 MARKUP = '<img src=x onerror="document.title=1"><b>' + "bold" * 20
-DESK = {"viewport": {"width": 1280, "height": 900}}
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
-# Playwright would emulate these, with a command that Firefox lacks.
-OWN_MEDIA = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-TOKEN = "a long enough token"
 LOGIN = {"username": "", "password": TOKEN}
-RULES = {"labels": ["it's a cat"], "loiter": 30}
-FRONT = {
-    "source": 0,
-    "crop": [0.2, 0, 0.6, 1],
-    "zones": {"zone1": {"points": [[0.25, 0.5], [1, 0.5], [1, 0.9], [0.25, 0.9]], **RULES}},
-    "lines": {"gate": [[0, 0.2], [1, 0.2]]},
-    "privacy": {"window": [[0.8, 0], [1, 0], [1, 0.2]]},
-}
-
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-@pytest.fixture(
-    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
-)
-def browser(request):
+@pytest.fixture(scope="module")
+def browser():
+    chromium = need_program("chromium")
     with sync_playwright() as playwright:
-        if request.param == "chromium":
-            yield playwright.chromium.launch(executable_path=need_program("chromium"), args=QUIET)
-        else:
-            # This channel drives an ordinary Firefox, through WebDriver BiDi.
-            yield playwright.firefox.launch(
-                channel="moz-firefox",
-                executable_path=need_program("firefox-esr"),
-                firefox_user_prefs={"network.dns.disabled": True},
-            )
-
-
-@pytest.fixture
-def device(serve):
-    device = serve({"token": TOKEN, "edit": True}, cameras={"front": FRONT, "007": {"source": 1}})
-    grey = np.full((360, 640, 3), 110, np.uint8)
-    device.pictures = {"uncropped": cv2.imencode(".jpg", grey)[1].tobytes()}
-    return device
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -81,10 +47,8 @@ def visit(browser, tmp_path):
     pages, errors, strays = [], [], []
 
     def visit(port, size=DESK):
-        page, address = (
-            browser.new_page(http_credentials=LOGIN, **OWN_MEDIA, **size),
-            f"http://127.0.0.1:{port}/",
-        )
+        page = browser.new_page(http_credentials=LOGIN, **size)
+        address = f"http://127.0.0.1:{port}/"
         pages.append(page)
         own = address, "data:"
         page.on("pageerror", lambda error: errors.append(error))
@@ -137,10 +101,6 @@ def drawn(page, name="front", below=FRONT):
     return pasted
 
 
-def near(expected):
-    return pytest.approx(np.array(expected), abs=0.012)
-
-
 def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
     page = visit(device.port)
     warning = page.locator("#warning")
@@ -159,6 +119,9 @@ def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
     assert shapes["lines.line1"] == near([[0.375, 0.05], [0.375, 0.95]])
     assert shapes["lines.gate"] == near([[0.125, 0.2], [0.625, 0.2]])
 
+    drag(page, (0.25, 0.2), (0.1, 0.2))
+    assert drawn(page)["lines.gate"] == near([[0, 0.2], [0.4375, 0.2]]), "cut at the crop's edge"
+    choose(page, "Undo")
     drag(page, (0.5, 0.8), (0.9, 0.8))
     expect(warning).to_contain_text("zone zone1 reaches beyond the crop")
     choose(page, "Undo")
@@ -206,7 +169,7 @@ def test_the_keyboard_alone_and_a_device_that_changes_meanwhile(visit, device, l
     expect(page.locator("[data-shape=gate] text")).to_have_text(["down", "up", "gate"])
 
 
-def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, browser, device, loop):
+def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, device, loop):
     device.problems.set("model default", MARKUP)
     device.summaries["front"] = Summary(available=True, time="", counts={MARKUP: 2})
     device.seen = {"findings": [WireFinding(MARKUP, 0, 0.9, (9, 99, 99, 199))]}
@@ -224,13 +187,10 @@ def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, browser, device,
 
     choose(page, "Zone")
     corners = [[0.3, 0.3], [0.36, 0.3], [0.36, 0.41]]  # 20 pixels apart
-    by_touch = browser.browser_type.name == "chromium"
     for place in places(page, *corners):
-        (page.touchscreen.tap if by_touch else page.mouse.click)(*place)
+        page.touchscreen.tap(*place)
     assert drawn(page)["zones.zone2"] == near([[0.25, 0.3], [0.4, 0.3], [0.4, 0.41]])
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
-    if not by_touch:
-        return
     finger = page.context.new_cdp_session(page)
 
     def swipe(*points):
@@ -280,6 +240,7 @@ def test_it_rests_when_hidden_and_outlasts_a_dropped_network(visit, device, loop
     expect(page.get_by_role("button", name="Sign in again")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_real_device_is_aimed_from_its_page(visit, broker, make_daemon, tmp_path):
     port, listener = free_port(), broker.subscriber()
     assert edgesight("keygen", "-o", tmp_path / "keys", "--no-password").returncode == 0

@@ -63,7 +63,7 @@ export function clipped(points) {
       ...(depth(from) * depth(to) < 0 ? [between(from, to, depth(from) / (depth(from) - depth(to)))] : []),
     ]);
     // A line is walked there and back, so it meets a border twice at one place.
-    if (points.length === 2 && kept.length === 3) kept.splice(1, 1);
+    if (points.length === 2 && kept.length === 3) kept.pop();
   }
   return kept.map((point) => point.map((value) => clamped(rounded(value))));
 }
