@@ -76,6 +76,9 @@ class Machine:
 
     as_service = contextlib.nullcontext
 
+    def run_as_service(self, job):
+        return job()
+
     def policy(self):
         return Policy("porch", [ADMIN.public], self.state, [], 0)
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pwd
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from agent.service.contents import UNIT_NAME
@@ -11,7 +11,10 @@ from agent.service.host import TargetSystem, run
 from agent.service.installer import USER, restart_service
 from agent.service.upgrade import releases
 from agent.service.upgrade.policy import Policy, read_policy
+from agent.support.errors import Failure, one_line
 from agent.support.paths import SYSTEM_CONFIG
+
+MAX_SAID_BYTES = 4096
 
 
 class System:
@@ -31,6 +34,30 @@ class System:
             os.setegid(user.pw_gid)
             os.seteuid(user.pw_uid)
             yield
+
+    def run_as_service(self, job: Callable[[], str | None]) -> str:
+        """For parsing the service's files: in a process that cannot become root again."""
+        user = pwd.getpwnam(USER)
+        reading, writing = os.pipe()
+        if (child := os.fork()) == 0:
+            status, said = 1, ""
+            try:
+                os.setgroups([])
+                os.setgid(user.pw_gid)
+                os.setuid(user.pw_uid)
+                said, status = job() or "", 0
+            except Exception as error:
+                said = one_line(error)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.write(writing, said.encode(errors="replace")[:MAX_SAID_BYTES])
+                os._exit(status)
+        os.close(writing)
+        with os.fdopen(reading, "rb") as pipe:
+            said = pipe.read(MAX_SAID_BYTES).decode(errors="replace")
+        if os.waitpid(child, 0)[1]:
+            raise Failure(said or "a step that ran as the service's user died")
+        return said
 
     def install(self, release: Path, wheels: Sequence[Path], hashes: Sequence[str]) -> None:
         releases.install_wheels(release, wheels, hashes)

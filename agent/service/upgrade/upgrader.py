@@ -191,8 +191,8 @@ class Upgrader:
             releases.point(places.current, Path(journal.old_release))
             shutil.rmtree(journal.new_release, ignore_errors=True)
             log.info("restoring its state")
-            with self._system.as_service():
-                reason = "; ".join(filter(None, (reason, self._backup.restore())))
+            left_behind = self._system.run_as_service(self._backup.restore)
+            reason = "; ".join(filter(None, (reason, left_behind)))
             with _logging_failure():
                 self._system.write_units(places.current)
         state = PushState.ROLLED_BACK if journal.new_release else PushState.REJECTED
