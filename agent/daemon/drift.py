@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from pathlib import Path
 
 import msgspec
@@ -73,6 +74,6 @@ def _load(path: Path) -> dict[str, CameraSums]:
     try:
         return msgspec.json.decode(read_bounded(path, MAX_FILE_BYTES), type=_Stored).cameras
     except (InputError, ValueError) as error:
-        if path.exists():
+        if os.path.lexists(path):
             log.warning("%s: %s; the cameras' first days begin again", path, one_line(error))
         return {}

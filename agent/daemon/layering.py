@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+REREAD_SECONDS = 3.0
+
 
 def fixed_settings(settings: Settings) -> object:
     """What a running supervisor cannot change."""
@@ -76,8 +78,13 @@ class Layering:
             self._service = service.AdminService(self, self._admin, device, link)
 
     async def run(self) -> None:
-        if self._service:
-            await self._service.run()
+        async with asyncio.TaskGroup() as group:
+            if self._service:
+                group.create_task(self._service.run())
+            # A layer that could not be read at the start comes back with its folder.
+            while self._layers.problems:
+                await asyncio.sleep(REREAD_SECONDS)
+                await self.apply_layers()
 
     async def reload(self, file: LocalConfig) -> None:
         """Raises EdgesightError, keeping the old file."""

@@ -1,6 +1,7 @@
 """The cameras whose pause outlasts a restart."""
 
 import asyncio
+import os
 from pathlib import Path
 
 import msgspec
@@ -22,10 +23,11 @@ class LastingPauses:
         self._damaged = False
         self.cameras: set[str] = set()
         try:
-            if self._path.exists():
+            # A folder that cannot be entered has a problem of its own, which clears by itself.
+            if os.path.lexists(self._path):
                 content = read_bounded(self._path, MAX_FILE_BYTES)
                 self.cameras = msgspec.json.decode(content, type=set[str])
-        except (InputError, OSError, ValueError):
+        except (InputError, ValueError):
             self._damaged = True
             remedy = "so every camera runs; send pause or resume again"
             problems.set(_PROBLEM, f"{self._path} cannot be read, {remedy}")

@@ -6,7 +6,7 @@ import pytest
 
 from agent.config.camera import CameraSettings
 from agent.support.errors import Failure
-from agent.video.capture import probe_camera
+from agent.video.probe import probe_camera
 from agent.video.sources.opening import open_source
 from agent.video.sources.sensor_modes import full_view_mode, list_modes
 from tests.harness.cameras import FakeRpicam

@@ -171,7 +171,7 @@ def test_conditions_say_why_nothing_was_compared():
     assert not_compared(old, config(default="new"), {"default": ...}) is None
 
     evidence = ProbationEvidence(previous=object())
-    evidence.inferred(None, None, 1.0, idle=True)
+    evidence.inferred(None, 1.0, rerun=None)
     assert (evidence.report().inferences, evidence.report().comparison) == (1, None)
 
 
