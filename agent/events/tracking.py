@@ -74,12 +74,14 @@ class Track:
         self._first_rect = self._rest = rect
         self._resting_since = clock
         self._votes = {finding.label: finding.score}
+        self._vote_count = 1
 
     def see(self, finding: Finding, clock: float, index: int) -> None:
         if not self.misses:
             self.found_for += max(clock - self.last_seen, 0)
         if self.id is None:
             self._votes[finding.label] = self._votes.get(finding.label, 0.0) + finding.score
+            self._vote_count += 1
             self.label = max(self._votes, key=self._votes.__getitem__)
         if self.id is None or finding.label == self.label:
             self.last_named = clock
@@ -98,7 +100,9 @@ class Track:
         self.still = lasted(self._resting_since, clock, STILL_SECONDS)
 
     def weigh(self, threshold: float) -> None:
-        clear = self.finding.score >= threshold + CLEAR_SHARE * min(threshold, 1 - threshold)
+        # On average, since noise lifts even furniture's score for a frame.
+        score = sum(self._votes.values()) / self._vote_count
+        clear = score >= threshold + CLEAR_SHARE * min(threshold, 1 - threshold)
         if clear or self.rect.overlap(self._first_rect) < UNMOVED_OVERLAP:
             self.faint = False
 
