@@ -18,6 +18,8 @@ WATCH_SECONDS = 0.5
 MAX_SETBACKS = 5
 #: paho remembers each message that the broker ignored, until the connection ends.
 MAX_IGNORED = 1000
+#: A cluster that is electing a leader acknowledges a retained message this late without storing it.
+DOUBTFUL_SECONDS = 3.0
 
 
 class Learnt:
@@ -243,10 +245,19 @@ class Sender:
         self._time_picture(flight)
         if outcome := self._learnt.verdict(flight.message, code):
             self._pace.taken(flight.sent)
-            self._finish(flight.message, outcome)
+            if outcome is Outcome.DELIVERED and self._may_not_be_kept(flight):
+                flight.message.setbacks += 1
+                self._send_again(flight.message)
+            else:
+                self._finish(flight.message, outcome)
         else:
             self._set_back(flight)
         self._pump()
+
+    def _may_not_be_kept(self, flight: _Flight) -> bool:
+        """Only for a device, since a tool reads its messages back; and once, for a slow link."""
+        message, late = flight.message, time.monotonic() - flight.sent > DOUBTFUL_SECONDS
+        return late and message.retain and self._learnt.device and not message.setbacks
 
     def _finish(self, message: Outgoing, outcome: Outcome) -> None:
         message.finish(outcome)

@@ -134,4 +134,5 @@ def test_the_node_of_the_operator_dies_during_a_rollout(site, moment):
     stall.unlink()
     ran = site.finish(push)
     assert (ran.status, ran.states) == (0, dict.fromkeys(NAMES, "active")), ran.output
-    assert listing(site) == dict.fromkeys(NAMES, ("online", 1))
+    # What the cluster failed to store during its election is still being sent again.
+    wait_until(lambda: listing(site) == dict.fromkeys(NAMES, ("online", 1)), "a true listing")

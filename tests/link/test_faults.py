@@ -247,6 +247,16 @@ async def test_the_newest_retained_message_is_kept_under_a_quota(tmp_path, proto
 
 
 @in_loop
+async def test_a_retained_message_that_was_acknowledged_late_is_sent_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sender, "DOUBTFUL_SECONDS", 0.1)
+    with HostedBroker(replace(HIVEMQ, delay=0.2)) as broker:
+        async with running(tmp_path, broker.url, protocol="5") as device:
+            device.link.retain("config/status", b"active")
+            await until(lambda: broker.retained.pop("config/status", None))
+            await until(lambda: broker.retained.get("config/status") == b"active")
+
+
+@in_loop
 async def test_receive_maximum_is_honoured(tmp_path):
     with HostedBroker(replace(HIVEMQ, delay=0.01)) as broker:
         async with running(tmp_path, broker.url, protocol="5") as device:
