@@ -45,7 +45,11 @@ def main():
         gc.set_threshold(20_000)
         for seed in seeds:
             world = (AdminWorld if seed % 10 == 4 else World)(seed, configs)
-            findings = world.run()
+            try:
+                findings = world.run()
+            except Exception:
+                print(*world.story[-40:], f"seed {seed} broke the run", sep="\n")
+                raise
             totals.update(cases=1, pushes=len(world.operators.pushes), failed=bool(findings))
             faults.update(world.struck)
             states.update(filter(None, world.witness.states_seen))

@@ -79,6 +79,8 @@ class _Selector(selectors.BaseSelector):
         return [
             (key, events)
             for descriptor, socket in self.sockets.items()
+            # A closed wire's number may have gone to a real socket.
+            if socket.fileno() == descriptor
             if (key := self._keys.get(descriptor)) and (events := key.events & socket.events())
         ]
 
