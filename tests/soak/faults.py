@@ -29,6 +29,14 @@ def good_push(rig, random):
     rig.clear_chunks(model)
 
 
+def shadowed_push(rig, random):
+    model, operator = rig.good_model(), rig.operator
+    entry = {**operator.upload(model, None), **models.SETTINGS}
+    push = operator.push(models={"default": entry}, shadow=3, conditions={"min_agreement": 1})
+    assert operator.reaches(push, "active")["shadow"]
+    rig.clear_chunks(model)
+
+
 def bad_pushes(rig, random):
     operator, before = rig.operator, rig.state()
     text = operator.document()
@@ -77,6 +85,6 @@ def _kill_and_start(rig, boot):
     rig.daemon.start()
 
 
-SPARE_BOTH = [restart_broker, stall_stream, good_push, bad_pushes]
+SPARE_BOTH = [restart_broker, stall_stream, good_push, shadowed_push, bad_pushes]
 SPARE_SUPERVISOR = [*SPARE_BOTH, kill_worker]
 ALL = [*SPARE_SUPERVISOR, kill_daemon, kill_daemon_in_outage, kill_daemon_in_push]

@@ -1,7 +1,7 @@
 """A device with two cameras, its operator, and a subscriber that misses nothing."""
 
-from tests.harness.cameras import numbered_picture, write_video
-from tests.harness.models import blob_detector, blob_frame, colour_frame
+from tests.harness.cameras import numbered_picture, write_h264, write_video
+from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame
 from tests.harness.waiting import wait_until
 from tests.soak.accounts import Accounts
 from tests.updates import models
@@ -18,10 +18,10 @@ def colours(number):
     return colour & numbered_picture(number)
 
 
-def _walk():
+def _walk(away=14):
     """A shape that crosses the picture, then stays away long enough to be gone."""
     yield from (blob_frame((left, 90, left + 60, 170)) for left in range(0, 260, 10))
-    yield from (blob_frame() for _ in range(14))
+    yield from (blob_frame() for _ in range(away))
 
 
 class Rig:
@@ -62,6 +62,20 @@ class Rig:
         self._auditor = self.broker.subscriber(daemon.topic("camera/+/+"), client_id="accounts")
         self._auditor.client.on_message = self.accounts.hear
         self._states = self.broker.subscriber(daemon.topic("state"))
+
+    def use_every_feature(self):
+        """`yard` gets tiles, a second stage and clips, and is still for long enough to doze."""
+        folder, config = self.daemon.folder, self.daemon.config
+        config["cameras"]["yard"] |= {
+            "source": write_h264(folder / "long-walk.mp4", _walk(away=94), 10),
+            "tiles": [2, 1],
+            "classify": {"blob": "second"},
+            "motion": {"doze": 2},
+            "clips": {"before": 1, "after": 1},
+            "save": {"max_mb": 0.1},
+        }
+        second = {"path": colour_classifier(folder / "second.tflite")}
+        self.daemon.configure(models={"second": second})
 
     def state(self, condition=lambda _: True):
         """A `state` that arrives from now on, and is no killed daemon's retained one."""

@@ -9,7 +9,6 @@ import pytest
 from tests.soak import faults, usage
 from tests.soak.accounts import GRACE_SECONDS
 from tests.soak.length import SECONDS, SEED, TIMEOUT
-from tests.soak.rig import CAMERAS
 
 # A kill hides a leak, so kills stop early. Each phase repeats whole rounds of its faults, until a
 # share of the time has passed and at least so many times.
@@ -38,6 +37,7 @@ def run_schedule(rig):
 @pytest.mark.timeout(TIMEOUT)
 def test_faults(make_rig):
     rig = make_rig(probation=2, tune=True)
+    rig.use_every_feature()
     accounts, began = rig.accounts, time.monotonic()
     rig.daemon.start()
     rig.recovers()
@@ -46,7 +46,8 @@ def test_faults(make_rig):
     last = rig.recovers()
     rig.close_accounts()
 
-    silences = [s for name in CAMERAS for s in accounts.silence_before_kills(rig.results(name))]
+    # A dozing camera is silent anyway.
+    silences = accounts.silence_before_kills(rig.results("front"))
     print(f"\n{time.monotonic() - began:.0f} s, {counts.total()} faults: {dict(counts)}")
     print(
         f"{accounts.count('/result'):,} results and {accounts.count('/event'):,} events: "
