@@ -75,8 +75,9 @@ class Steps:
         if not all([await in_thread(saved.store.holds, file) for file in overlay.files()]):
             await self._run_last_good()
             await self._download(overlay, saved.good)
+        # Another push may have fetched a damaged file anew, and left its links to the old one.
+        await in_thread(saved.store.lay_out, overlay)
         if saved.good.config_version != active.version:
-            await in_thread(saved.store.lay_out, overlay)
             await self._run_last_good()
 
     async def _run_last_good(self) -> None:
