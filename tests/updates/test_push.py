@@ -110,7 +110,11 @@ def test_probation_gets_its_inferences_from_a_quiet_camera(make_site, camera):
     site.daemon.configure(cameras={"front": {**site.daemon.config["cameras"]["front"], **camera}})
     push = site.push_model(model)
     site.daemon.start()
-    assert site.reaches(push, "active")["comparison"]["default"]["frames"] >= 2
+    status = site.reaches(push, "active")
+    if "trigger" in camera:
+        assert (status["code"], status["comparison"]) == ("not_compared", {})
+    else:
+        assert status["comparison"]["default"]["frames"] >= 2
     assert bool(site.results()) == ("motion" in camera)
 
 
