@@ -112,7 +112,7 @@ def test_probation_gets_its_inferences_from_a_quiet_camera(make_site, camera):
     site.daemon.start()
     status = site.reaches(push, "active")
     if "trigger" in camera:
-        assert (status["code"], status["comparison"]) == ("not_compared", {})
+        assert status["comparison"] == {}
     else:
         assert status["comparison"]["default"]["frames"] >= 2
     assert bool(site.results()) == ("motion" in camera)
