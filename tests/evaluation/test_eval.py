@@ -20,6 +20,7 @@ from agent.evaluation.ranking import Ranking
 from agent.support.errors import Failure, InputError
 from agent.tflite.builder import GraphBuilder
 from tests.harness.models import blob_detector, blob_frame, colour_classifier, colour_frame, save
+from tests.harness.programs import missing
 
 
 def run(*arguments):
@@ -201,6 +202,8 @@ def test_crowds_and_tied_scores_count_as_in_pycocotools(monkeypatch):
 
 
 def test_map_agrees_with_pycocotools_on_real_frames(zoo, tmp_path):
+    if not (zoo / "tracks").is_dir():
+        missing("the zoo has no tracks")
     weights = zoo / "models/ssd-metadata"
     model = edgesight.load(weights, threshold=0.01, classes=["person"], tune=False)
     video, images, found = cv2.VideoCapture(str(zoo / "tracks/TUD-Stadtmitte.mp4")), [], []
