@@ -208,6 +208,7 @@ def _caption_text(finding: Finding) -> str:
     if len(label) > _LONGEST_CAPTION:
         label = label[: _LONGEST_CAPTION - 3] + "..."
     if finding.value is not None:
-        return f"{label} {finding.value:.4g}"
+        # Every digit before the point counts: a meter may read 123456.
+        return f"{label} {finding.value:{'.4g' if abs(finding.value) < 1000 else '.0f'}}"
     track = "" if finding.track is None else f" #{finding.track}"
     return f"{label or f'class {finding.index}'}{track} {score:.0%}"

@@ -12,7 +12,7 @@ from tests.harness.waiting import PATIENCE, free_port, listening, wait_until
 
 
 class Firefox:
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, zone):
         self.port, self.password = free_port(), None
         self.sign_ins, self.errors = 0, []
         self._numbers = itertools.count()
@@ -20,7 +20,7 @@ class Firefox:
         (folder / "user.js").write_text('user_pref("network.dns.disabled", true);\n')
         self.process = subprocess.Popen(
             [program, "--headless", "--profile", folder, f"--remote-debugging-port={self.port}"],
-            env={**os.environ, "HOME": str(folder)},
+            env={**os.environ, "HOME": str(folder), "TZ": zone},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

@@ -88,10 +88,18 @@ def test_what_does_not_fit_is_refused_whole(serve):
 
 def test_the_page_is_told_where_in_the_file_to_paste(serve):
     device = serve(EDITABLE)
-    device.config_path.write_bytes(
-        b"\xef\xbb\xbf\r\ncameras:\r\n    front:\r\n        source: 0\r\n"
-    )
-    assert (front(device.port)["line"], front(device.port)["indent"]) == (3, 8)
+    lines = "\ufeff", "cameras:", "    front:", "        masks:", "          a: *b", "", "# end"
+    device.config_path.write_text("\r\n".join(lines).replace("\ufeff", "\ufeffx: &b []"))
+    place = {"line": 3, "indent": 8, "braces": False, "last": True, "spans": {"masks": [4, 5]}}
+    assert front(device.port)["place"] == place
+    device.config_path.write_text("cameras:\n  back: &same\n    source: 0\n  front: *same\n")
+    assert front(device.port)["place"] is None
+
+
+def test_a_camera_that_the_file_lacks_cannot_be_saved(serve, loop):
+    device = serve(EDITABLE, cameras={"back": {"source": 0}})
+    loop.call(device.configure, cameras={"front": {"source": 1}})
+    assert save(device.port, {"zones.a": TRIANGLE})[0] == 409
 
 
 def test_edits_outlast_a_restart_are_shown_and_can_be_reverted(broker, make_daemon, tmp_path):

@@ -7,6 +7,7 @@ from agent.updates.page_edits import shapes_of
 from tests.harness.programs import need_program
 from tests.harness.waiting import wait_until
 from tests.web.firefox import Firefox
+from tests.web.past import MARKUP, ZONE, start_with_a_past
 from tests.web.scene import DESK, PHONE, RULES, TOKEN, near
 
 pytestmark = pytest.mark.slow
@@ -16,7 +17,7 @@ ARROW_UP = "\ue013"
 
 @pytest.fixture
 def firefox(tmp_path_factory):
-    firefox = Firefox(need_program("firefox-esr"), tmp_path_factory.mktemp("profile"))
+    firefox = Firefox(need_program("firefox-esr"), tmp_path_factory.mktemp("profile"), ZONE)
     try:
         firefox.attach()
         yield firefox
@@ -72,3 +73,38 @@ def test_signing_in_editing_and_saving(firefox, device, loop, tmp_path, size, po
     tap("#sign-in")
     firefox.wait_text("#health", "Healthy")
     assert firefox.errors == []
+
+
+@pytest.mark.parametrize("size", [DESK, PHONE])
+def test_looking_back(firefox, make_daemon, broker, tmp_path, size):
+    def wait_for(expression):
+        wait_until(lambda: firefox.evaluate(expression), expression)
+
+    port, _ = start_with_a_past(make_daemon, broker, tmp_path)
+    firefox.password = TOKEN
+    firefox.open(f"http://127.0.0.1:{port}/history", size["viewport"])
+    wait_for("document.querySelector('.visit img')?.naturalWidth == 320")
+    assert not firefox.evaluate("document.getElementById('no-pictures').offsetHeight")
+    firefox.screenshot(tmp_path / "today.png")
+    for visit in (1, 2):
+        firefox.stroke("mouse", f"#visits li:nth-child({visit}) button")
+        # Firefox plays H.264 only through the system's FFmpeg; without it, the clip is offered.
+        plays = firefox.evaluate("new Audio().canPlayType('video/mp4; codecs=avc1.42E01E')")
+        if plays:
+            wait_for("document.querySelector('video')?.ended")
+        else:
+            firefox.wait_text("#unplayed", "Download the clip")
+        firefox.screenshot(tmp_path / f"visit-{visit}.png")
+        firefox.stroke("mouse", "#close")
+
+    firefox.stroke("mouse", "#earlier")
+    firefox.wait_text("#tally", "No events on")
+    firefox.stroke("mouse", "#earlier")
+    firefox.wait_text(".visit", MARKUP)
+    firefox.stroke("mouse", ".hour:nth-child(10)")
+    firefox.wait_text(".reading", "17 down, 0 up")
+    firefox.screenshot(tmp_path / "earlier.png")
+    assert firefox.evaluate("document.documentElement.scrollWidth") <= size["viewport"]["width"]
+    firefox.stroke("mouse", "#more")
+    wait_for("document.querySelectorAll('.visit').length == 103")
+    assert (firefox.sign_ins, firefox.errors) == (1, [])

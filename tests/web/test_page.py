@@ -4,25 +4,29 @@ import json
 import re
 import shlex
 import signal
+from dataclasses import replace
+from itertools import combinations
 
 import cv2
 import pytest
+import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from agent.config.camera import CameraSettings
 from agent.config.documents import parse_document
-from agent.config.loading import parse_assignments
+from agent.config.loading import load_config, parse_assignments
 from agent.config.merging import merge
 from agent.config.typed import to_typed
 from agent.daemon.web import access
 from agent.daemon.web.server import run_web
-from agent.messages.payloads import Summary, WireFinding
+from agent.messages.payloads import Summary, WireFinding, WireKeypoint
 from agent.messages.worker import Observed
 from agent.updates.page_edits import shapes_of
 from tests.harness.device import make_event
 from tests.harness.models import blob_detector, blob_frame
 from tests.harness.programs import edgesight, need_program
 from tests.harness.waiting import PATIENCE, free_port, wait_until
+from tests.harness.zoo import overlap
 from tests.web.scene import DESK, FRONT, PHONE, RULES, TOKEN, near
 
 MARKUP = '<img src=x onerror="document.title=1"><b>' + "bold" * 20
@@ -93,10 +97,10 @@ def drag(page, start, end):
 def drawn(page, name="front", below=FRONT):
     """The shapes that the YAML gives. The push command must give the same."""
     expect(page.locator("#push")).to_be_visible()
-    text = f'cameras:\n  "{name}":\n{page.locator("#yaml").text_content()}    source: 0\n'
+    given = parse_document(page.locator("#yaml").text_content(), "the page")
     pushed = parse_assignments(shlex.split(page.locator("#push").text_content())[6::2])
-    documents = parse_document(text, "the page"), merge({"cameras": {name: below}}, pushed)
-    pasted, merged = (shapes_of(to_typed(d["cameras"][name], CameraSettings)) for d in documents)
+    cameras = below | given, merge({"cameras": {name: below}}, pushed)["cameras"][name]
+    pasted, merged = (shapes_of(to_typed(camera, CameraSettings)) for camera in cameras)
     assert pasted == merged
     return pasted
 
@@ -141,9 +145,64 @@ def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
     choose(page, "Save")
     expect(page.locator("#shapes button", has_text="saved here")).to_have_count(4)
     assert shapes_of(device.settings.cameras["front"]) == shapes
+    expect(page.locator("#shifted")).to_be_hidden()
     choose(page, "Revert to the file")
     expect(page.locator("#shapes button", has_text="config file")).to_have_count(3)
     assert device.edits == {}
+
+
+def pasted_as_told(page, text):
+    told, given = page.locator("#file-help").inner_text(), page.locator("#yaml").text_content()
+    if "after the {" in told:
+        return re.sub(r'front"?: \{', lambda opening: opening[0] + given, text)
+    lines = text.splitlines(keepends=True)
+    for first, last in reversed(re.findall(r"lines? (\d+)(?: to (\d+))? \(", told)):
+        del lines[int(first) - 1 : int(last or first)]
+    at = len(lines) if "file's end" in told else int(re.search(r"below line (\d+)", told)[1])
+    return "".join([*lines[:at], given, *lines[at:]])
+
+
+def test_the_yaml_works_where_the_page_says_to_paste_it(visit, device):
+    page = visit(device.port)
+    choose(page, "Mask")
+    click(page, (0.3, 0.3), (0.5, 0.3), (0.3, 0.45))
+    choose(page, "Done")
+    models = {"models": {"default": {"path": "model.tflite"}}}
+    last, first = models | {"cameras": {"front": FRONT}}, {"cameras": {"front": FRONT}} | models
+
+    def check(text, told, wanted):
+        device.config_path.write_text(text)
+        expect(page.locator("#file-help")).to_contain_text(re.compile(told))
+        device.config_path.write_text(pasted_as_told(page, text))
+        assert shapes_of(load_config(device.config_path).settings.cameras["front"]) == wanted
+
+    shapes = drawn(page)
+    check(yaml.dump(last, sort_keys=False).rstrip(), "yaml, paste this at the file's end", shapes)
+    check(json.dumps(first, indent="\t"), r"yaml, paste this after the \{", shapes)
+    device.config_path.unlink()
+    expect(page.locator("#file-help")).to_contain_text("inside camera front")
+    choose(page, "Crop")
+    drag(page, (0.9, 0.999), (0.1, 0.001))
+    check(yaml.dump(first, indent=3), r"\(zones\), then paste this below line 2", drawn(page))
+
+
+def test_shapes_that_a_crop_from_elsewhere_has_moved_can_be_put_back(visit, device, loop):
+    page = visit(device.port)
+    wider = FRONT | {"crop": [0.2, 0, 1, 1]}
+    loop.call(device.configure, cameras={"front": wider})
+    device.file = replace(device.file, settings=device.settings)
+    page.reload()
+    expect(page.locator("#shifted")).to_contain_text("has moved zone zone1, line gate")
+    choose(page, "Put back")
+    expect(page.locator("#shifted")).to_be_hidden()
+    shapes = drawn(page, below=wider)
+    assert shapes["lines.gate"] == near([[0, 0.2], [0.5, 0.2]])
+    assert shapes["zones.zone1"]["points"][0] == near([0.125, 0.5])
+    choose(page, "Undo")
+    choose(page, "Leave as is")
+    page.reload()
+    expect(page.locator("#outcome")).to_have_text("As on the device")
+    expect(page.locator("#shifted")).to_be_hidden()
 
 
 def test_the_keyboard_alone_and_a_device_that_changes_meanwhile(visit, device, loop):
@@ -206,6 +265,42 @@ def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, device, loop):
     swipe((0.8, 0.9), (0.8, 0.7), (0.8, 0.3))
     wait_until(lambda: page.evaluate("scrollY"), "a scroll")
     assert drawn(page) == moved
+
+
+def test_outlines_bodies_and_a_crowd_stay_readable(visit, device):
+    joints = {"left_hip": 0.9, "left_knee": 0.9, "left_ankle": 0.1}
+    points = [WireKeypoint(n, 90, 200 + 30 * at, s) for at, (n, s) in enumerate(joints.items())]
+    diamond = (300, 200), (400, 260), (350, 340), (250, 280)
+    device.seen = {
+        "findings": [
+            WireFinding("person", 0, 0.9, (9, 150, 199, 340), keypoints=points, track=1),
+            WireFinding("boat", 1, 0.9, (250, 200, 400, 340), corners=diamond, track=2),
+            WireFinding("bird", 2, 0.9, (9, 90, 99, 120), sub_label="Ara " * 20, sub_score=0.5),
+            *(WireFinding("car", 3, 0.8, (20 * n, 30, 20 * n + 40, 50)) for n in range(30)),
+        ]
+    }
+    page = visit(device.port, PHONE)
+    expect(page.locator("path.finding")).to_have_count(33)
+    expect(page.locator("path.bone")).to_have_count(1)
+    expect(page.locator("text.finding", has_text="…? 50%")).to_be_visible()
+    boxes = page.locator("text.finding").evaluate_all(
+        "all => all.map((text) => text.getBBox()).map((b) => [b.x, b.y, b.x + b.width, b.y + 13])"
+    )
+    assert len(boxes) > 3 and not any(overlap(*pair) for pair in combinations(boxes, 2))
+
+
+def test_heads_and_values_are_named_once(visit, device, loop):
+    loop.call(device.load, ["glad"], "classification")
+    meter = WireFinding("meter", 0, 1, head="meter", value=123456.78)
+    device.seen = {"findings": [WireFinding("glad", 0, 0.9, head="mood"), meter]}
+    readings = {"heads": {"mood": "glad", "hat": None}, "values": {"meter": 5.274081}}
+    device.summaries["front"] = Summary(available=True, time="", label="glad", **readings)
+    changed = Observed(camera="front", events=[make_event("changed", "glad", head="mood")])
+    loop.call(device.on_observed[0], changed)
+    page = visit(device.port)
+    expect(page.locator("text.finding")).to_have_text(["mood: glad 90%", "meter 123457"])
+    expect(page.locator("#scene")).to_have_text("moodgladhatnothingmeter5.274")
+    expect(page.locator("#events")).to_contain_text("mood: glad")
 
 
 def test_it_rests_when_hidden_and_outlasts_a_dropped_network(visit, device, loop, monkeypatch):

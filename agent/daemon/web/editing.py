@@ -1,32 +1,25 @@
 """What the page is told about a camera's shapes, and its requests to save and revert them."""
 
 import asyncio
-import functools
 import hashlib
 import logging
 from collections.abc import Iterable
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
-from agent.config.loading import MAX_CONFIG_BYTES
 from agent.config.web import WebSettings
 from agent.daemon.device import RunningDevice
 from agent.daemon.web.http import Request, Response, plain
+from agent.daemon.web.places import place_of
 from agent.messages.payloads import encode
 from agent.model.tasks import Task
 from agent.support.errors import EdgesightError, InputError, one_line
-from agent.support.files import read_text
 from agent.support.redact import redact
 from agent.updates.page_edits import NAMED, Shapes, shapes_of
 
 log = logging.getLogger(__name__)
-
-#: Of a camera's settings, in a file that is laid out as the manual's examples are.
-USUAL_INDENT = 4
 
 
 class _Asked(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,25 +43,6 @@ def _shape_keys(keys: Iterable[str], camera: str) -> list[str]:
     return sorted({".".join(path[2:4]) for path in paths if path[2] in ("crop", *NAMED)})
 
 
-@functools.lru_cache(1)
-def _places_in_file(path: Path, modified: int) -> dict[str, tuple[int, int]]:
-    """By camera, the line that opens it and the indent of its settings, where it is a block."""
-
-    def children(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
-        return node.value if isinstance(node, yaml.MappingNode) and not node.flow_style else []
-
-    try:
-        root = yaml.compose(read_text(path, MAX_CONFIG_BYTES), yaml.SafeLoader)
-    except (InputError, yaml.YAMLError, RecursionError):
-        return {}
-    cameras = next((value for key, value in children(root) if key.value == "cameras"), None)
-    return {
-        str(name.value): (name.start_mark.line + 1, settings[0][0].start_mark.column)
-        for name, camera in children(cameras)
-        if (settings := children(camera))
-    }
-
-
 class Editing:
     def __init__(self, device: RunningDevice) -> None:
         self._device = device
@@ -84,7 +58,7 @@ class Editing:
         device = self._device
         camera = device.settings.cameras[name]
         shapes, task = shapes_of(camera), device.tasks.get(device.settings.model_of(name) or "")
-        line, indent = self._place_in_file(name)
+        own = device.layers.file.settings.cameras.get(name)
         return {
             "crop": camera.crop,
             "zones": camera.zone_points,
@@ -98,16 +72,9 @@ class Editing:
             "triggered": camera.trigger == "command",
             # Shapes may be drawn before the first model comes.
             "tracks": task is None or Task(task).behaviour.tracked,
-            "line": line,
-            "indent": indent,
+            "in_file": shapes_of(own) if own else None,
+            "place": place_of(name, device.config_path),
         }
-
-    def _place_in_file(self, camera: str) -> tuple[int | None, int]:
-        path = self._device.config_path
-        try:
-            return _places_in_file(path, path.stat().st_mtime_ns)[camera]
-        except (OSError, KeyError):
-            return None, USUAL_INDENT
 
     async def respond(self, request: Request) -> Response:
         """To a POST for /save or /revert."""
@@ -129,6 +96,8 @@ class Editing:
             cameras = self._device.settings.cameras
             if name not in cameras:
                 raise InputError(f"camera: expected one of {', '.join(cameras)}, found another")
+            if name not in layers.file.settings.cameras:
+                raise _Conflict(f"camera {name} is not in the config file; push its shapes")
             if asked.revision != _revision(shapes_of(cameras[name])):
                 raise _Conflict("the shapes have changed on the device; look at them and try again")
             shapes = {} if revert else self._changed(name, asked.change)

@@ -1,19 +1,21 @@
 // The acts of editing, and the tools and list of shapes under the picture.
 
-import { alike, isPolygon, isPushed, isWhole, keyOf, KINDS } from "./change.js";
+import { alike, isPolygon, isPushed, isWhole, keyOf, KINDS, titleOf } from "./change.js";
 import { byId, html, say, show } from "./dom.js";
 import { Draft } from "./draft.js";
 import { draw, handlesOf } from "./drawing.js";
 import { bounds, clamped } from "./geometry.js";
 import { showOutcome } from "./saving.js";
+import { forgetPlaces, formerPlaces } from "./shifted.js";
 
 const drafts = new Map();
 
 // `open` is the id of the shape that is still being given corners; `cursor` is the keyboard's.
 export const editor = { draft: null, tool: "select", id: null, corner: null, open: null, cursor: null, sight: null };
 let status = null;
+let former = {};
 
-const find = (id) => editor.draft.shapes.find((shape) => shape.id === id);
+const find = (id, among = "shapes") => editor.draft[among].find((shape) => shape.id === id);
 export const selected = () => find(editor.id);
 export const handles = () => (selected() ? handlesOf(selected(), editor.open === editor.id) : []);
 
@@ -62,6 +64,25 @@ function showSelected(shape) {
   say("rules", remarks.filter(Boolean).join(" "));
 }
 
+// Those that a crop from elsewhere has moved, and that are not yet edited.
+const shifted = () => editor.draft.shapes.filter((shape) => former[shape.id] && alike(shape, find(shape.id, "base")));
+
+function showShifted() {
+  const titles = shifted().map(titleOf).join(", ");
+  byId("shifted").hidden = !titles;
+  say("shifted-text", titles && `The crop has changed since this browser last saw it, and has moved ${titles}.`);
+}
+
+function putBack() {
+  const moved = shifted();
+  editor.draft.set(editor.draft.shapes.map((shape) => (moved.includes(shape) ? { ...shape, points: former[shape.id] } : shape)));
+}
+
+function leaveShifted() {
+  forgetPlaces(status.state.device, editor.draft.name);
+  follow(status, editor.draft.name);
+}
+
 export function render() {
   const { draft } = editor;
   byId("editor").hidden = !draft;
@@ -78,9 +99,11 @@ export function render() {
   byId("done").hidden = editor.tool === "select";
   byId("undo").disabled = !draft.past.length;
   byId("redo").disabled = !draft.future.length;
+  byId("tiled").hidden = !editor.sight?.tiles.length;
   say("hint", hint());
   show(byId("shapes"), shapes.map(shapeButton));
   showSelected(selected());
+  showShifted();
   draw({ ...editor, camera, shapes, selected: selected(), handles: handles() });
   showOutcome(status, draft);
 }
@@ -91,6 +114,7 @@ export function follow(newStatus, name) {
   if (editor.draft !== drafts.get(name)) Object.assign(editor, { id: null, open: null, sight: null });
   editor.draft = drafts.get(name);
   editor.draft?.follow(status.cameras[name]);
+  former = name ? formerPlaces(status.state.device, name, status.cameras[name].settings) : {};
   render();
 }
 
@@ -177,6 +201,8 @@ onClick("undo", undo);
 onClick("redo", redo);
 onClick("delete", dropShape);
 onClick("drop-corner", dropCorner);
+onClick("put-back", putBack);
+onClick("leave", leaveShifted);
 onClick("discard", () => editor.draft.set(editor.draft.base));
 byId("name").addEventListener("input", ({ target }) => {
   editor.draft.update(editor.id, { name: target.value.trim() }, `naming ${editor.id}`);

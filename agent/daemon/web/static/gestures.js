@@ -2,10 +2,11 @@
 
 import { isPolygon, isWhole } from "./change.js";
 import { byId } from "./dom.js";
-import { apart, outlineOf, toPixels } from "./drawing.js";
+import { apart, outlineOf } from "./drawing.js";
 import * as acts from "./editor.js";
 import { editor, handles, render, select, selected } from "./editor.js";
 import { area, between, clamped, contains, distanceToEdge, edges, rounded } from "./geometry.js";
+import { toPixels } from "./marks.js";
 
 const DRAG_PIXELS = 6;
 const EDGE_PIXELS = 8;

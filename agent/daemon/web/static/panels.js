@@ -1,6 +1,7 @@
 // The text around the picture: health, what is in view, and recent events.
 
 import { byId, html, say, show } from "./dom.js";
+import { reading, withHead } from "./words.js";
 
 export function duration(seconds) {
   for (const [size, unit] of [[86400, "days"], [3600, "h"], [60, "min"]]) {
@@ -40,7 +41,7 @@ function showFacts(state, name) {
 
 function counted(counts) {
   const seen = Object.entries(counts).filter(([, count]) => count);
-  return seen.map(([label, count]) => `${count} × ${label}`).join(", ");
+  return seen.map(([label, count]) => `${count}\u00a0×\u00a0${label}`).join(", ");
 }
 
 function activityOf(camera, model, { triggered }) {
@@ -58,9 +59,9 @@ function showScene(summary, { tracks }, activity) {
   if (!summary?.available) return showRows("scene", [["Now", activity ?? "Waiting for a result"]]);
   const crossings = (counts) => joined(...Object.entries(counts).map(([way, n]) => `${n} ${way}`));
   showRows("scene", [
-    ["Whole picture", (tracks ? counted(summary.counts) : summary.label) || (!summary.values && "nothing")],
-    ...Object.entries(summary.heads ?? {}),
-    ...Object.entries(summary.values ?? {}).map(([label, value]) => [label, String(value)]),
+    ["Whole picture", !summary.heads && ((tracks ? counted(summary.counts) : summary.label) || (!summary.values && "nothing"))],
+    ...Object.entries(summary.heads ?? {}).map(([head, label]) => [head, label ?? "nothing"]),
+    ...Object.entries(summary.values ?? {}).map(([label, value]) => [label, reading(value)]),
     ...Object.entries(summary.sub_labels ?? {}).map(([label, counts]) => [label, counted(counts)]),
     ...Object.entries(summary.zones).map(([zone, counts]) => [zone, counted(counts) || "empty"]),
     ...Object.entries(summary.lines).map(([line, counts]) => [line, crossings(counts)]),
@@ -76,7 +77,7 @@ function eventRow(event) {
     event.reason?.replaceAll("_", " "),
     event.previous && `was ${event.previous}`,
   );
-  const [label, time] = [event.label ?? "nothing", new Date(event.time)];
+  const [label, time] = [withHead(event.head, event.label ?? "nothing"), new Date(event.time)];
   return html(
     "li",
     {},

@@ -3,17 +3,16 @@
 import { alike, isPushed, review } from "./change.js";
 import { request } from "./device.js";
 import { byId, html, say, show } from "./dom.js";
-import { commandFor, yamlFor } from "./snippet.js";
+import { commandFor, forFile } from "./snippet.js";
 
 let current = null;
 let sending = false;
 // The answer to the last request, shown for as long as the shapes are those that were sent.
 let answer = null;
 
-function fileHelp({ config_file }, { name, camera }, outranked) {
-  const where = camera.line ? `below line ${camera.line}, which opens camera ${name}` : `inside camera ${name}`;
+function fileHelp({ config_file }, steps, outranked) {
   const above = outranked.length ? ` The file has no effect on ${outranked.join(", ")}, while saved here or pushed.` : "";
-  return `In ${config_file}, paste this ${where}, and delete its former crop, zones, lines and masks.
+  return `In ${config_file}, ${steps}.
     Then run “sudo systemctl reload edgesight”, or send the daemon SIGHUP.${above}`;
 }
 
@@ -41,8 +40,11 @@ export function showOutcome(status, draft) {
   const outranked = [...new Set([...camera.pushed, ...camera.saved])];
   byId("snippets").hidden = faults.length > 0 || !(ready || camera.saved.length);
   byId("pushing").hidden = !ready;
-  say("file-help", fileHelp(status, draft, outranked));
-  say("yaml", yamlFor(settings, camera.indent));
+  const pasted = forFile(name, camera, settings);
+  byId("pasting").hidden = !pasted;
+  say("file-help", pasted && fileHelp(status, pasted.steps, outranked));
+  say("yaml", pasted?.yaml);
+  byId("keyless").hidden = status.state.trusted_keys?.length !== 0;
   say("push", commandFor(status.state.device, name, change, camera.settings));
 }
 

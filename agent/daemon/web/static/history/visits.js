@@ -1,6 +1,7 @@
 // The list of visits, each being the events of one object, and the dialog that shows one.
 
 import { byId, html, say } from "../dom.js";
+import { withHead } from "../words.js";
 
 const joined = (parts) => [...new Set(parts.filter(Boolean))].join(" · ");
 const address = (saved) => `history/saved/${saved.split("/").map(encodeURIComponent).join("/")}`;
@@ -13,7 +14,7 @@ const before = (event) => event.previous && `was ${event.previous}`;
 // A visit's events are in the order in which they happened.
 function title(events) {
   const named = events.findLast((event) => event.sub_label) ?? events.at(-1);
-  return named.sub_label ? `${named.sub_label} (${named.label})` : (named.label ?? "nothing");
+  return named.sub_label ? `${named.sub_label} (${named.label})` : withHead(named.head, named.label ?? "nothing");
 }
 
 function picture(events) {
