@@ -16,7 +16,7 @@ UNTESTED = -1
 _NEAR_DUPLICATE = 0.97
 _IDENTICAL = 0.99999
 #: A larger group would leave too little of its class to learn from, so it is split. That still
-#: shows misfiled pictures, but gives no accuracy.
+#: shows misfiled pictures, but is no fair test.
 _LARGEST_HELD_SHARE = 0.8
 #: One-sided 95% confidence, in standard deviations.
 _Z = 1.645
@@ -45,11 +45,17 @@ class Evaluation:
         return sorted(map(int, rows), key=lambda row: -self.confidence[row])
 
     @property
+    def unfair(self) -> NDArray[np.bool_]:
+        """The pictures that were judged by a head that had seen their near copies."""
+        return np.isin(self.groups, self.groups[self.folds != self.folds[self.groups]])
+
+    @property
     def accuracy(self) -> float | None:
-        """None where near copies leave a class with no fair test."""
-        if not self.tested or (self.folds != self.folds[self.groups]).any():
+        """A right answer in an unfair test shows nothing, so it counts only as much as a guess."""
+        if not self.tested:
             return None
-        return 1 - len(self.wrong) / self.tested
+        right, chance = self.predicted == self.classes, 1 / len(np.unique(self.classes))
+        return float(np.where(self.unfair, chance, 1)[right].sum()) / self.tested
 
     @property
     def least_accuracy(self) -> float | None:

@@ -23,6 +23,7 @@ def as_json(taught: TaughtModel) -> dict[str, Any]:
         "pictures": _sizes(taught),
         "tested": taught.evaluation.tested,
         "accuracy": taught.evaluation.accuracy,
+        "unfairly_tested": int(taught.evaluation.unfair.sum()),
         "least_accuracy": taught.evaluation.least_accuracy,
         "distinct": taught.evaluation.distinct(len(taught.labels)).tolist(),
         "confusion": taught.evaluation.confusion(len(taught.labels)).tolist(),
@@ -52,10 +53,13 @@ def print_report(taught: TaughtModel, console: Console) -> None:
     evaluation, mistakes = taught.evaluation, taught.mistakes
     say(f"Wrote {taught.model}: {len(taught.labels)} classes from {len(taught.pictures)} pictures")
     if evaluation.accuracy is None:
-        why = "each class has only one picture"
-        if evaluation.tested:
-            why = "the pictures of a class are near copies of each other"
-        say(f"Cross-validated accuracy: unknown, since {why}", "bold")
+        say("Cross-validated accuracy: unknown, since each class has only one picture", "bold")
+    elif unfair := evaluation.unfair.sum():
+        say(f"Cross-validated accuracy: {evaluation.accuracy:.1%} (no fair test)", "bold")
+        say(
+            f"{unfair} of the {evaluation.tested} pictures were tested against their own near "
+            "copies, so their right answers count only as guesses"
+        )
     else:
         right = f"{evaluation.tested - len(mistakes)} of {evaluation.tested}"
         say(f"Cross-validated accuracy: {evaluation.accuracy:.1%} ({right})", "bold")

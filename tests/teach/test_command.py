@@ -44,7 +44,7 @@ def test_a_misfiled_picture_is_reported_until_it_is_moved(pictures, backbone, ou
     misfiled = (pictures / "stop/red-3.png").rename(pictures / "go/red-3.png")
     sheet = output.with_name("light-mistakes.jpg")
     text = teach(pictures, backbone, output)
-    assert "accuracy: unknown, since the pictures of a class are near copies" in text
+    assert "(no fair test)\n22 of the 23 pictures were tested against their own near" in text
     assert f"Got wrong (contact sheet: {sheet})\n  {misfiled}: taken for stop" in text
     rows = [line.split() for line in text.splitlines()]
     assert ["go", "12", "11", "1"] in rows and ["stop", "11", "0", "11"] in rows
@@ -53,7 +53,8 @@ def test_a_misfiled_picture_is_reported_until_it_is_moved(pictures, backbone, ou
 
     misfiled.rename(pictures / "stop/red-3.png")
     report = json.loads(teach(pictures, backbone, output, "--json"))
-    assert (report["accuracy"], report["confusion"]) == (None, [[11, 0], [0, 12]])
+    assert (report["accuracy"], report["confusion"]) == (0.5, [[11, 0], [0, 12]])
+    assert report["unfairly_tested"] == 23
     assert (report["mistakes"], report["sheet"], sheet.exists()) == ([], None, False)
 
 
