@@ -6,6 +6,7 @@ import pytest
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.events import picture_store
+from agent.events.drawing import _caption_text
 from agent.events.picture_store import PictureStore, flush_stores
 from agent.events.pictures import PictureTaker
 from agent.messages.payloads import Event, ModelRef
@@ -95,3 +96,8 @@ def test_a_nearly_full_disk_is_left_alone_and_reported(tmp_path, monkeypatch):
         assert "MB is free" in store.problem
     assert keep(store, [1]) == [1]
     assert store.problem is None
+
+
+@pytest.mark.parametrize(("value", "written"), [(5.274081, "5.274"), (123456.7, "123457")])
+def test_a_reading_keeps_every_digit_before_the_point(value, written):
+    assert _caption_text(Finding("meter", 0, 1, value=value)) == f"meter {written}"
