@@ -1,6 +1,6 @@
 """COCO JSON: one file that lists the pictures, the classes and every box."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +15,7 @@ from agent.support.files import read_text
 MAX_JSON_BYTES = 2**30
 
 _Id = int | str
+_Length = Annotated[float, Meta(ge=0)]
 _Side = Annotated[float, Meta(gt=0)]
 
 
@@ -28,7 +29,7 @@ class _Image(Struct, gc=False):
 class _Annotation(Struct, gc=False):
     image_id: _Id
     category_id: _Id
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, float, _Length, _Length]
     iscrowd: int | bool = 0
 
 
@@ -54,7 +55,14 @@ def read_coco(file: Path) -> DataSet:
         if each.category_id not in names:
             raise InputError(f"{file}: category_id: expected a listed id, found {each.category_id}")
         by_image[each.image_id].append(each)
-    if unlisted := by_image.keys() - {image.id for image in listing.images}:
+    ids = Counter(image.id for image in listing.images)
+    if len(ids) < len(listing.images):
+        raise InputError(
+            f"{file}: images: expected each id once, found {ids.most_common(1)[0][0]} again"
+        )
+    if listing.annotations and all(max(each.bbox) <= 1 for each in listing.annotations):
+        raise InputError(f"{file}: bbox: expected pixels, found only fractions of the picture")
+    if unlisted := by_image.keys() - ids.keys():
         raise InputError(f"{file}: image_id: expected a listed id, found {unlisted.pop()}")
     folder = _picture_folder(file, _name(listing.images[0]))
 

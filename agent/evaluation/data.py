@@ -33,6 +33,12 @@ class DataSet:
     count: int
     #: Reads the answers one picture at a time.
     samples: Callable[[], Iterator[Sample]]
+    #: What was assumed or passed over in reading it.
+    remarks: tuple[str, ...] = ()
+
+
+def counted(count: int, noun: str = "picture") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def choose_split(names: list[str], wanted: str | None) -> str | None:

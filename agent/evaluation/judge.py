@@ -45,20 +45,24 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, model: Model, spec: ModelSpec, data: DataSet) -> None:
+    def __init__(self, model: Model, spec: ModelSpec, data: DataSet, old: bool = False) -> None:
         """`spec` is the model's own, or one that feeds it in another way."""
         behaviour = spec.task.behaviour
+        whose, option = ("the old model", "--against-set") if old else ("the model", "--set")
         if data.has_boxes and not behaviour.tracked:
             raise InputError(
-                f"{data.source}: expected a folder for each class, since the model's task is "
+                f"{data.source}: expected a folder for each class, since {whose}'s task is "
                 f"{spec.task}; found boxes"
             )
         self.spec, self.data = spec, data
         self.class_of = match_names(data.classes, spec.reportable_labels)
         if not self.class_of:
+            nameless = all(label.isdigit() for label in spec.reportable_labels)
+            remedy = "labels=FILE" if nameless else "'rename={ITS_NAME: YOURS}'"
             raise InputError(
-                f"{data.source}: expected classes that the model has "
-                f"({_some(spec.reportable_labels)}), found {_some(data.classes)}"
+                f"{data.source}: expected classes that {whose} has "
+                f"({_some(spec.reportable_labels)}), found {_some(data.classes)}; "
+                f"name them with {option} {remedy}"
             )
         self.classes = set(self.class_of.values())
         self.pictures = 0

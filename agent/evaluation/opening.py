@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agent.evaluation.coco import read_coco
-from agent.evaluation.data import SPLITS, DataSet, Sample, Truth, choose_split
+from agent.evaluation.data import SPLITS, DataSet, Sample, Truth, choose_split, counted
 from agent.evaluation.yolo import read_yolo
 from agent.support.errors import InputError
 from agent.video.sources.folders import list_folder
@@ -33,9 +33,12 @@ def open_data(path: Path, split: str | None = None) -> DataSet:
         return read_coco(_part(with_boxes or listings, split, path))
     if listings := [each for each in entries if each.name.lower().endswith("coco.json")]:
         return read_coco(_part(listings, split, path))
-    if folders and (split or {each.name.casefold() for each in folders} <= _SPLIT_NAMES):
-        return open_data(_part(folders, split, path))
-    return _read_class_folders(path, folders)
+    # One such name among others may be a class, as `train` is of COCO.
+    parts = [each for each in folders if each.name.casefold() in _SPLIT_NAMES]
+    if folders and (split or len(parts) > 1 or parts == folders):
+        return open_data(_part(folders if split else parts, split, path))
+    loose = sum(each.suffix.lower() in PICTURE_SUFFIXES and each.is_file() for each in entries)
+    return _read_class_folders(path, folders, loose)
 
 
 def _part(paths: list[Path], split: str | None, within: Path) -> Path:
@@ -48,7 +51,7 @@ def _part(paths: list[Path], split: str | None, within: Path) -> Path:
     raise InputError(f"{within}: expected {wanted}, found {', '.join(by_name) or 'none'}")
 
 
-def _read_class_folders(root: Path, folders: list[Path]) -> DataSet:
+def _read_class_folders(root: Path, folders: list[Path], loose: int) -> DataSet:
     if {"images", "labels"} <= {folder.name for folder in folders}:
         raise InputError(f"{root}: expected a data.yaml that names the classes, found none")
     pictures = {folder.name: list_folder(folder, PICTURE_SUFFIXES) for folder in folders}
@@ -62,4 +65,5 @@ def _read_class_folders(root: Path, folders: list[Path]) -> DataSet:
         lambda: (
             Sample(Path(path), [Truth(name)]) for name, paths in pictures.items() for path in paths
         ),
+        (f"Left out, for lying in no class's folder: {counted(loose)}",) if loose else (),
     )

@@ -21,6 +21,8 @@ table{border-collapse:collapse} td,th{padding:.25em .8em;border-bottom:1px solid
 td+td,th+th{text-align:right} th{text-align:left} figure{margin:0} img,svg{width:100%}
 .grid{display:grid;gap:1.2em;grid-template-columns:repeat(auto-fill,minmax(min(20em,100%),1fr))}
 svg text{font-size:9px;fill:#555} figcaption span{margin-right:1em}
+h1{font-size:1.1em;color:#555} h1+p{font-size:1.5em;font-weight:700;margin:.4em 0}
+@media(max-width:30em){td,th{padding:.25em .3em;font-size:12px}}
 """
 
 
@@ -30,6 +32,8 @@ def write_page(folder: Path, title: str, measured: Measured) -> Path:
     weakest = sorted(curves.by_class, key=lambda name: sum(curves.by_class[name]))[: len(COLOURS)]
     some = " (the weakest classes)" if len(weakest) < len(curves.by_class) else ""
     rates = {"F1": curves.f1, "precision": curves.precision, "recall": curves.recall}
+    if measured.old_curves:
+        rates["the old model's F1"] = measured.old_curves.f1
     parts = [
         f"<h1>{escape(title)}</h1>",
         *(f"<p>{escape(line)}</p>" for line in text.headlines(measured)),
@@ -96,7 +100,8 @@ def _mistakes(folder: Path, measured: Measured) -> list[str]:
     for name, verdict in zip(names, measured.mistakes, strict=False):
         (folder / name).write_bytes(_picture(verdict))
         caption = escape(f"{verdict.path.name}: {text.describe_mistake(verdict)}")
-        parts.append(f"<figure><img src={name} alt=''><figcaption>{caption}</figcaption></figure>")
+        picture = f"<a href={name}><img src={name} alt='Enlarge'></a>"
+        parts.append(f"<figure>{picture}<figcaption>{caption}</figcaption></figure>")
     return [*parts, "</div>"]
 
 

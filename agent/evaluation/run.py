@@ -45,9 +45,13 @@ class Measured(Struct, kw_only=True):
     mistakes: list[Verdict]
     unreadable: list[str]
     unreadable_count: int
+    #: Of the data set: how many pictures it has, and what was assumed in reading it.
+    offered: int
+    remarks: tuple[str, ...]
     #: The guessed range first.
     ranges: list[RangeTrial]
     old: Scores | None = None
+    old_curves: Curves | None = None
     worse: Worse | None = None
 
     @property
@@ -60,7 +64,7 @@ def evaluate(
     model: Model, old: Model | None, data: DataSet, advance: Callable[[], None]
 ) -> Measured:
     judge = Judge(model, model.spec, data)
-    old_judge = Judge(old, old.spec, data) if old else None
+    old_judge = Judge(old, old.spec, data, old=True) if old else None
     unreadable: list[str] = []
     worse: list[str] = []
     unreadable_count = worse_count = 0
@@ -87,10 +91,12 @@ def evaluate(
         mistakes=sorted(judge.worst, reverse=True),
         unreadable=unreadable,
         unreadable_count=unreadable_count,
+        offered=data.count,
+        remarks=data.remarks,
         ranges=_try_ranges(model, data) if model.spec.mean.origin is Origin.GUESS else [],
     )
     if old_judge:
-        measured.old = summarise(old_judge)[0]
+        measured.old, measured.old_curves = summarise(old_judge)
         measured.worse = Worse(_worse_classes(measured.old, scores), worse, worse_count)
     return measured
 

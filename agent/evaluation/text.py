@@ -1,7 +1,9 @@
 """An evaluation in words and tables, which the terminal and the page share."""
 
+from collections import Counter
 from typing import NamedTuple
 
+from agent.evaluation.data import counted
 from agent.evaluation.judge import Verdict
 from agent.evaluation.run import Measured
 from agent.evaluation.scores import Scores
@@ -21,8 +23,9 @@ def headlines(measured: Measured) -> list[str]:
     first = f"accuracy {scores.score:.3f}"
     if scores.map is not None:
         first = f"mAP {scores.map:.3f} (at an overlap of 0.5: {scores.map50:.3f})"
+    some = f"{scores.pictures:,} of " if scores.pictures < measured.offered else ""
     lines = [
-        f"{first} on {scores.pictures:,} pictures",
+        f"{first} on {some}{counted(measured.offered)}",
         f"At the threshold {scores.threshold:g}: precision {scores.precision:.3f}, "
         f"recall {scores.recall:.3f}, F1 {scores.f1:.3f}",
         f"The best F1 is {scores.best_f1:.3f}, with --set threshold={scores.best_threshold:g}",
@@ -31,13 +34,15 @@ def headlines(measured: Measured) -> list[str]:
         lines.append(
             f"The old model's {old.measure} is {old.score:.3f} "
             f"(the new one: {scores.score - old.score:+.3f}); "
-            f"{measured.worse.picture_count:,} pictures got worse"
+            f"{counted(measured.worse.picture_count)} got worse"
         )
     return lines
 
 
 def notes(measured: Measured) -> list[str]:
-    scores, lines = measured.scores, []
+    scores, lines = measured.scores, list(measured.remarks)
+    if measured.old and measured.old.classes.keys() != scores.classes.keys():
+        lines.append("The two models were judged on different classes, so compare class by class")
     if scores.only_in_data:
         lines.append(f"Left out, since the model has no such class: {_some(scores.only_in_data)}")
     if scores.only_in_model:
@@ -80,7 +85,9 @@ def tables(measured: Measured) -> list[Table]:
 def describe_mistake(verdict: Verdict) -> str:
     parts = []
     if verdict.missed:
-        parts.append(f"missed {_some([truth.label for truth in verdict.missed])}")
+        counts = Counter(truth.label for truth in verdict.missed)
+        names = [f"{count} × {label}" if count > 1 else label for label, count in counts.items()]
+        parts.append(f"missed {_some(names)}")
     if verdict.wrong:
         parts.append(f"said {_some([f'{f.label} {f.score:.2f}' for f in verdict.wrong])}")
     return "; ".join(parts)

@@ -1,12 +1,12 @@
 """A YOLO data set: data.yaml, and a text file of objects for each picture."""
 
 import math
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from agent.evaluation.data import DataSet, Sample, Truth, choose_split
+from agent.evaluation.data import DataSet, Sample, Truth, choose_split, counted
 from agent.model.labels.files import labels_from_data, parse_yaml
-from agent.support.errors import InputError
+from agent.support.errors import InputError, one_line
 from agent.support.files import read_text
 from agent.video.sources.folders import list_folder
 from agent.video.sources.pictures import PICTURE_SUFFIXES
@@ -25,13 +25,18 @@ def read_yolo(file: Path, split: str | None) -> DataSet:
         raise InputError(f"{file}: names: expected the list of classes, found nothing")
     listed = labels_from_data(notes["names"], str(file))
     names = dict(listed.numbered or enumerate(listed.lines))
+    # In a list that has lost a name, every later class would be taken for its neighbour.
+    if not listed.numbered and str(notes.get("nc") or len(names)) != str(len(names)):
+        stated = one_line(str(notes["nc"]), 20)
+        raise InputError(f"{file}: names: expected {stated} as nc says, found {len(names)}")
     key = choose_split([key for key, value in notes.items() if value not in ("", "null")], split)
     if key is None:
         raise InputError(f"{file}: expected the key {split or 'val, test or train'}, found none")
     places = notes[key] if isinstance(notes[key], list) else [notes[key]]
     bases = [file.parent / str(notes.get("path", "")), file.parent]
     pictures = [path for place in places for path in _pictures(_locate(place, bases, file), bases)]
-    if not any(_label_file(Path(path)).exists() for path in pictures):
+    bare = sum(not _label_file(Path(path)).exists() for path in pictures)
+    if bare == len(pictures):
         raise InputError(
             f"{file}: {key}: expected pictures with a .txt each under labels/, "
             f"found {len(pictures)} pictures and no such file"
@@ -43,6 +48,7 @@ def read_yolo(file: Path, split: str | None) -> DataSet:
         list(dict.fromkeys(names.values())),
         len(pictures),
         lambda: (Sample(p, _truths(_label_file(p), names, posed)) for p in map(Path, pictures)),
+        (f"Taken to show nothing, for want of a label file: {counted(bare)}",) if bare else (),
     )
 
 
@@ -50,7 +56,11 @@ def _locate(place: Any, bases: list[Path], named_in: Path) -> Path:
     """Roboflow puts `../` before its paths and CVAT `data/`, and neither means it."""
     path = Path(str(place).strip().replace("\\", "/"))
     beyond_first = Path(*path.parts[1:]) if path.parts[:1] in (("..",), ("data",)) else path
-    for candidate in (base / each for each in (beyond_first, path) for base in bases):
+    tried = [beyond_first, path]
+    if path.is_absolute() or PureWindowsPath(path).drive:
+        # Written on another machine. A lone `images` could be the folder of every part.
+        tried += [Path(*path.parts[at:]) for at in range(1, len(path.parts) - 1)]
+    for candidate in (base / each for each in tried for base in bases):
         if candidate.exists():
             return candidate
     raise InputError(f"{named_in}: expected pictures at {place}, found no such file or folder")
@@ -100,6 +110,8 @@ def _truth(line: str, names: dict[int, str], posed: bool) -> Truth:
         raise ValueError(f"expected fractions of the picture, found {max(values):g}")
     if is_box:
         x, y, width, height = values
+        if min(width, height) < 0:
+            raise ValueError(f"expected a width and a height, found {min(width, height):g}")
         return Truth(
             names[int(index)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         )

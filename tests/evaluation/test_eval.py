@@ -106,6 +106,17 @@ LAYOUTS = {
         "images/Train/a.png": PICTURE,
         "labels/Train/a.txt": ROW.replace("\n", " 12"),
     },
+    "from Colab": {
+        "data.yaml": f"val: /content/blobs-1/valid/images\n{NAMES}",
+        "valid/images/a.png": PICTURE,
+        "valid/labels/a.txt": ROW,
+    },
+    "from Windows": {
+        "data.yaml": f"val: val.txt\n{NAMES}",
+        "val.txt": "C:\\Users\\me\\blobs\\images\\a.png\r\n",
+        "images/a.png": PICTURE,
+        "labels/a.txt": ROW,
+    },
     "pose": {
         "data.yaml": f"val: .\nkpt_shape: [1, 3]\n{NAMES}",
         "a.png": PICTURE,
@@ -138,6 +149,7 @@ def test_each_layout_gives_the_same_answers(tmp_path, layout):
         ("1 0,5 0,5 0,5 0,5", "expected a class, x, y, width and height"),
         ("1 0.5 0.5 nan 0.5", "expected a class, x, y, width and height"),
         ("2 0.5 0.5 0.5 0.5", "expected one of the 2 classes in names, found 2"),
+        ("1 0.5 0.5 -0.5 0.5", "expected a width and a height, found -0.5"),
         ("1 160 120 160 120", "expected fractions of the picture, found 160"),
     ],
 )
@@ -145,6 +157,51 @@ def test_a_bad_row_is_named(tmp_path, row, message):
     write(tmp_path, {"data.yaml": f"val: .\n{NAMES}", "a.png": PICTURE, "a.txt": ROW + row})
     with pytest.raises(InputError, match=f"a.txt, line 2: {message}"):
         list(open_data(tmp_path).samples())
+
+
+def coco(**changed):
+    return {"a.png": PICTURE, "coco.json": LISTING | changed}
+
+
+def boxed(*bbox):
+    return coco(annotations=[LISTING["annotations"][0] | {"bbox": bbox}])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"data.yaml": f"val: .\nnc: 3\n{NAMES}"}, "names: expected 3 as nc says, found 2"),
+        (coco(images=LISTING["images"] * 2), "expected each id once, found 0 again"),
+        (boxed(0.25, 0.25, 0.5, 0.5), "expected pixels, found only fractions"),
+        (boxed(240, 180, -160, -120), r">= 0.*annotations\[0\].bbox\[2\]"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        open_data(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [(["train/bus", "Val/car", "runs/1"], ["car"]), (["train/1", "bus/1"], ["bus", "train"])],
+)
+def test_parts_are_told_from_classes(tmp_path, names, classes):
+    write(tmp_path, {f"{name}/a.png": PICTURE for name in names})
+    assert open_data(tmp_path).classes == classes
+
+
+def test_what_is_left_out_or_assumed_is_said(colours, tmp_path):
+    model = colour_classifier(tmp_path / "model.tflite")
+    write(colours, {"loose.png": PICTURE})
+    said = run(model, colours, "--against", model, "--against-set", "rename={green: lime}")
+    assert "on 4 of 5 pictures" in said and "no class's folder: 1 picture\n" in said
+    assert "judged on different classes" in said
+    with pytest.raises(InputError, match=r"the old model has .* --against-set 'rename"):
+        run(model, colours, "--against", blob_detector(tmp_path / "blob.tflite"))
+    files = {"data.yaml": f"val: .\n{NAMES}", "a.png": PICTURE, "a.txt": ROW * 3, "b.png": PICTURE}
+    data = write(tmp_path / "boxes", files)
+    assert "label file: 1 picture" in run(tmp_path / "blob.tflite", data, "--report", tmp_path)
+    assert "a.png: missed 2 × Blob" in (tmp_path / "index.html").read_text()
 
 
 def test_a_detector_with_a_miss_and_a_false_alarm(tmp_path):
