@@ -185,11 +185,12 @@ class _Canvas:
         margin = max(2, height // 4)
         width, height = width + 2 * margin, height + descent + margin
         left = max(0, min(left - self.line // 2, self.width - width))
-        top = max(0, bottom - height)
+        top = wanted = max(0, min(bottom, self.height) - height)
         for x1, y1, x2, y2 in sorted(self._captions, key=lambda taken: taken[1]):
             if left < x2 and x1 < left + width and top < y2 and y1 < top + height:
                 top = y2
-        top = max(0, min(top, self.height - height))
+        if top > max(wanted, self.height - height):
+            return  # no room is left, and surer findings came first
         self._captions.append((left, top, left + width, top + height))
         color = class_color(finding.index)
         cv2.rectangle(self.image, (left, top), (left + width - 1, top + height - 1), color, -1)

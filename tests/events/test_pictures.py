@@ -2,11 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from agent.config.camera import CameraSettings, SaveSettings, SnapshotSettings
 from agent.events import picture_store
-from agent.events.drawing import _caption_text
+from agent.events.drawing import _caption_text, annotate
 from agent.events.picture_store import PictureStore, flush_stores
 from agent.events.pictures import PictureTaker
 from agent.messages.payloads import Event, ModelRef
@@ -101,3 +102,11 @@ def test_a_nearly_full_disk_is_left_alone_and_reported(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("value", "written"), [(5.274081, "5.274"), (123456.7, "123457")])
 def test_a_reading_keeps_every_digit_before_the_point(value, written):
     assert _caption_text(Finding("meter", 0, 1, value=value)) == f"meter {written}"
+
+
+def test_a_caption_without_room_does_not_cover_a_surer_one():
+    def drawn(*labels):
+        found = tuple(Finding(label, 0, 0.9, (0, 95, 9, 100)) for label in labels)
+        return annotate(np.zeros((100, 200, 3), np.uint8), Findings(Task.DETECTION, found))
+
+    assert (drawn("sure", "less") == drawn("sure")).all()

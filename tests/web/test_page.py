@@ -152,11 +152,14 @@ def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
 
 
 def pasted_as_told(page, text):
-    told, given = page.locator("#file-help").inner_text(), page.locator("#yaml").text_content()
+    page.context.grant_permissions(["clipboard-read"])
+    page.locator("[data-copy=yaml]").click()
+    told = page.locator("#file-help").inner_text()
+    given = page.evaluate("navigator.clipboard.readText()")
     if "after the {" in told:
         return re.sub(r'front"?: \{', lambda opening: opening[0] + given, text)
     lines = text.splitlines(keepends=True)
-    for first, last in reversed(re.findall(r"lines? (\d+)(?: to (\d+))? \(", told)):
+    for first, last in re.findall(r"lines? (\d+)(?: to (\d+))? \(", told):
         del lines[int(first) - 1 : int(last or first)]
     at = len(lines) if "file's end" in told else int(re.search(r"below line (\d+)", told)[1])
     return "".join([*lines[:at], given, *lines[at:]])
@@ -183,7 +186,7 @@ def test_the_yaml_works_where_the_page_says_to_paste_it(visit, device):
     expect(page.locator("#file-help")).to_contain_text("inside camera front")
     choose(page, "Crop")
     drag(page, (0.9, 0.999), (0.1, 0.001))
-    check(yaml.dump(first, indent=3), r"\(zones\), then paste this below line 2", drawn(page))
+    check(yaml.dump(first, indent=3), r"\(crop\), then paste this below line 2", drawn(page))
 
 
 def test_shapes_that_a_crop_from_elsewhere_has_moved_can_be_put_back(visit, device, loop):

@@ -70,10 +70,18 @@ byId("revert").addEventListener("click", () => {
 });
 
 for (const button of document.querySelectorAll("[data-copy]")) {
+  const snippet = byId(button.dataset.copy);
+  // A copied selection loses its last line break, and would run into the file's next line.
+  const copyWhole = (event) => {
+    event.clipboardData.setData("text/plain", snippet.textContent);
+    event.preventDefault();
+  };
   button.addEventListener("click", () => {
     // navigator.clipboard exists only on HTTPS and localhost, and a phone uses neither.
-    getSelection().selectAllChildren(byId(button.dataset.copy));
+    getSelection().selectAllChildren(snippet);
+    document.addEventListener("copy", copyWhole);
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    document.removeEventListener("copy", copyWhole);
     setTimeout(() => (button.textContent = "Copy"), 1500);
   });
 }

@@ -30,12 +30,13 @@ function blockLines([kind, value]) {
 function whereToPaste(name, place, kinds) {
   if (!place) return `paste this inside camera ${name}, in place of any ${kinds.join(", ")} that it has`;
   const { line, braces, last, spans } = place;
-  const former = kinds.filter((kind) => spans[kind]).sort((one, other) => spans[one][0] - spans[other][0]);
+  // From the bottom up, so that deleting some lines does not renumber the rest.
+  const former = kinds.filter((kind) => spans[kind]).sort((one, other) => spans[other][0] - spans[one][0]);
   const lines = ([first, end]) => (first === end ? `line ${first}` : `lines ${first} to ${end}`);
   const deleted = former.map((kind) => (braces ? `the camera's ${kind}` : `${lines(spans[kind])} (${kind})`));
   const inBlock = last ? "at the file's end" : `below line ${line}, which opens camera ${name}`;
   const where = braces ? `after the { that opens camera ${name}, from line ${line}` : inBlock;
-  return `${former.length ? `delete ${deleted.join(" and ")}, then ` : ""}paste this ${where}`;
+  return `${former.length ? `delete ${deleted.join(", then ")}, then ` : ""}paste this ${where}`;
 }
 
 // Only what differs from the file, since a key that it has already must be deleted first.
