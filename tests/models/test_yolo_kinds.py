@@ -89,6 +89,12 @@ def test_pose_without_notes_is_a_guess_in_either_unit(tmp_path, form, point):
     assert any("decoder: yolo_pose" in warning for warning in model.spec.warnings)
 
 
+def test_rows_that_repeat_the_best_one_are_filler(tmp_path):
+    rows = np.tile([0.25, 0.25, 0.75, 0.75, 0.9, 1], (1, 300, 1))
+    rows[0, 1, 5] = 0
+    assert found(load(giving(tmp_path, rows, shape=WIDE))) == [("1", 0.9, BOX), ("0", 0.9, BOX)]
+
+
 def test_labels_for_every_value_make_a_plain_detector(tmp_path):
     path = giving(tmp_path, table("columns", 52, []), shape=WIDE)
     assert found(load(path, labels=[f"c{n}" for n in range(52)])) == [("c51", 0.9, BOX)]

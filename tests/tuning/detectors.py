@@ -3,7 +3,7 @@
 import numpy as np
 
 from agent.tflite.builder import GraphBuilder
-from agent.tflite.graph import Operator
+from agent.tflite.graph import ABSENT, Operator
 
 SIDE, CLASSES, WIDTH = 256, 3, 8
 STRIDES = (8, 16, 32)
@@ -35,6 +35,23 @@ def attention(b, x):
     mixed = b.operator("BATCH_MATMUL", [cells, weights], options={"adj_y": True})
     mixed = b.transpose(b.reshape(mixed, (1, WIDTH, height, width)), (0, 2, 3, 1))
     return b.add(x, b.mul(mixed, np.float32(0.001)))
+
+
+def unfolded_attention(b, x):
+    """As onnx2tf writes it in float: each product is a layer whose weights are computed."""
+    _, height, width, _ = b.shape(x)
+    count = height * width
+    cells = b.reshape(x, (count, WIDTH))
+    weights = b.softmax(b.operator("FULLY_CONNECTED", [cells, cells, ABSENT], (count, count)))
+    inputs = [weights, b.transpose(cells, (1, 0)), b.constant(np.zeros(WIDTH))]
+    mixed = b.reshape(b.operator("FULLY_CONNECTED", inputs, (count, WIDTH)), b.shape(x))
+    return b.add(x, b.mul(mixed, np.float32(0.001)))
+
+
+def pointwise(b, table):
+    """A convolution over the list of cells, as in the sum that ends a box's distribution."""
+    cells = b.reshape(table, (*b.shape(table), 1))
+    return b.reshape(b.conv2d(cells, np.full((1, 1, 1, 1), 2.0), np.ones(1)), b.shape(table))
 
 
 def squeeze_and_excite(b, x):

@@ -54,7 +54,14 @@ def before_and_after(graph, window):
 
 @pytest.mark.parametrize("window", [WIDE, TALL, Window(96, 64, 224, 192)], ids=str)
 @pytest.mark.parametrize(
-    "options", [{}, {"channels_first": True, "half": True}, {"block": detectors.attention}], ids=len
+    "options",
+    [
+        {},
+        {"channels_first": True, "half": True},
+        {"block": detectors.attention},
+        {"block": detectors.unfolded_attention},
+    ],
+    ids=len,
 )
 def test_a_cut_graph_gives_the_same_cells_in_the_same_places(options, window):
     expected, found = before_and_after(detector(**options), window)
@@ -73,6 +80,13 @@ def test_ranking_and_suppression_inside_the_graph_get_every_cell(tail, window):
         for side in before_and_after(detector(tail=tail), window)
     )
     assert expected and found == expected
+
+
+def test_a_convolution_over_the_list_of_cells_works_only_on_those_that_remain():
+    expected, found = before_and_after(detector(tail=detectors.pointwise), WIDE)
+    kept = found[0, 4] != 0
+    assert kept.mean() == pytest.approx(math.prod(WIDE.size) / SIDE**2)
+    np.testing.assert_allclose(found[..., kept], expected[..., kept], atol=1e-3)
 
 
 def test_cells_that_were_cut_from_a_grid_of_logits_score_nothing():

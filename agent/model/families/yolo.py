@@ -297,6 +297,8 @@ class YoloEndToEnd(_Ultralytics):
         table = self.rows(outputs)
         scores = self.scores(table[:, 4])
         chosen = self.candidates(scores)
+        # With nms=True, the rows that suppression leaves over are copies of the first.
+        chosen = chosen[(chosen == 0) | (table[chosen] != table[:1]).any(axis=1)]
         rows = table[chosen]
         classes = np.rint(finite(self.real(rows[:, 5]))).astype(np.intp)
         return self._chosen(rows, scores[chosen], classes)

@@ -150,6 +150,13 @@ def _sliding(step: Step) -> list[Cut]:
     return [tuple(cut)]
 
 
+def _convolution(step: Step) -> list[Cut]:
+    """One that takes each cell alone also suits a list of cells, which is cut into many pieces."""
+    if step.shape(1)[1:3] != (1, 1) or step.result[:3] != step.shape()[:3]:
+        return _sliding(step)
+    return _along(step, 3)
+
+
 def _scaled(step: Step, source: int = 0) -> Cut:
     step.only_cuts(source)
     step.needs_whole(3, source)
@@ -285,10 +292,16 @@ def _reduce(step: Step) -> list[Cut]:
 
 
 def _fully_connected(step: Step) -> list[Cut]:
-    step.only_cuts(0)
-    step.needs_whole(-1)
-    rows = _reshaped(step.cut()[:-1], step.shape()[:-1], step.result[:-1])
-    return [(*rows, np.arange(step.result[-1]))]
+    """Exporters also write attention's products so, with weights that come from the picture."""
+    columns, inner = step.cut(1)
+    if step.shape()[-1] != step.shape(1)[-1] or not np.array_equal(step.cut()[-1], inner):
+        raise NotUnderstood("has weights for each place in the picture")
+    bias = next(iter(step.operator.inputs[2:]), ABSENT)
+    if bias != ABSENT and not np.array_equal(step.cut(2)[-1], columns):
+        if constant_of(step.graph, bias) is None:
+            raise NotUnderstood("joins tensors that cover different parts of the picture")
+        step.constants[2] = (columns,)
+    return [(*_reshaped(step.cut()[:-1], step.shape()[:-1], step.result[:-1]), columns)]
 
 
 def _matrix_product(step: Step) -> list[Cut]:
@@ -314,7 +327,8 @@ _RULES: dict[str, Callable[[Step], list[Cut]]] = {
     _ELEMENTWISE: _elementwise,
     # Over cells, as in attention, the weight of the padding is shared among those that remain.
     "SOFTMAX": _elementwise,
-    "CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D AVERAGE_POOL_2D": _sliding,
+    "CONV_2D DEPTHWISE_CONV_2D": _convolution,
+    "MAX_POOL_2D AVERAGE_POOL_2D": _sliding,
     "RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR": _resize,
     "SPACE_TO_DEPTH DEPTH_TO_SPACE": lambda step: [_scaled(step)],
     "TRANSPOSE_CONV": _transpose_conv,
