@@ -83,9 +83,9 @@ class Fitter:
     def __init__(self, spec: ModelSpec, engine: Engine, cache_dir: Path) -> None:
         #: Whether a picture waits for a trial, or meanwhile gets the model as it is.
         self.wait = True
-        self._content, self._runtime = engine.content, engine.layout.runtime
+        self._stored, self._runtime = engine.stored, engine.layout.runtime
         self._cache_dir = cache_dir
-        self._stride = coarsest_stride(spec, read_graph(engine.content))
+        self._stride = coarsest_stride(spec, read_graph(engine.stored.read()))
         self._classes = len(spec.labels)
         #: None for a window that is refused, or on trial.
         self._forms: dict[Window, Form | None] = {}
@@ -120,7 +120,7 @@ class Fitter:
         return True
 
     def _cache(self, window: Window) -> FitCache:
-        return FitCache(self._content, self._runtime, window, self._classes, self._cache_dir)
+        return FitCache(self._stored.sha256, self._runtime, window, self._classes, self._cache_dir)
 
     def _start(
         self, spec: ModelSpec, window: Window, image: NDArray[Any], doubted: Form | None = None
@@ -142,7 +142,9 @@ class Fitter:
             width, height = Window(*covered(spec, image.shape[1], image.shape[0])).size
             preprocessor.write(probe_picture((height, width, 3), 0), generated)
             result = run_trial(
-                FitRequest(self._content, self._runtime, window, self._classes, real, generated)
+                FitRequest(
+                    self._stored.read(), self._runtime, window, self._classes, real, generated
+                )
             )
             shown = False
             log.debug("its last convolutions moved by %.2f of their spread", result.moved)
@@ -159,7 +161,7 @@ class Fitter:
             log.info("at %s the model runs as it is: %s", window, choice.reason)
             return
         classes = self._classes if choice.staged else None
-        self._forms[window] = Form(window, content, classes, proven=choice.proven)
+        self._forms[window] = Form(window, content, classes, self._cache_dir, proven=choice.proven)
 
 
 def _judged(

@@ -13,6 +13,7 @@ from agent.config.model import MAX_MODEL_BYTES
 from agent.config.settings import InferenceSettings
 from agent.runtime.pool import InterpreterPool, Lease
 from agent.runtime.session import Session, interpreter_module, resolve_runtime
+from agent.runtime.stored import StoredModel
 from agent.runtime.tuning.choice import MAX_THREADS, Tuning, tune, usable_cores
 from agent.support.child import resident_or_zero
 from agent.support.files import read_bounded
@@ -49,6 +50,7 @@ class Engine(InterpreterPool):
     """The pool of one file's interpreters.
 
     Given `memory`, in bytes, it has one interpreter until `fill` has seen what one takes.
+    Given `cache_dir`, it keeps the file's bytes there and not in memory.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Engine(InterpreterPool):
         tpu: "Tpu | None" = None,
         usual_ms: float = 0.0,
         memory: float | None = None,
+        cache_dir: Path | None = None,
     ) -> None:
         super().__init__(tpu)
         self.layout = layout
@@ -71,9 +74,10 @@ class Engine(InterpreterPool):
         )
         interpreter_module(layout.runtime)  # so that importing it is not counted as the model's
         started_with = resident_or_zero(os.getpid())
-        # Never mapped: a file may be overwritten, or rot, while it runs.
+        # Never mapped itself: a file may be overwritten, or rot, while it runs.
         content = read_bounded(file, MAX_MODEL_BYTES)
-        self.content = repair(content) if layout.variant == "shipped" else content
+        content = repair(content) if layout.variant == "shipped" else content
+        self.stored = StoredModel(content, cache_dir)
         del content
         self._before_sessions = resident_or_zero(os.getpid())
         self._room = None if memory is None else memory - (self._before_sessions - started_with)
@@ -84,7 +88,7 @@ class Engine(InterpreterPool):
 
     def _session(self) -> Session:
         layout, delegate = self.layout, self._tpu.delegate if self._tpu else None
-        return Session(self.content, layout.runtime, layout.threads, delegate, layout.input_shape)
+        return Session(self.stored, layout.runtime, layout.threads, delegate, layout.input_shape)
 
     def lease(self, runner: int | None = None, form: "Form | None" = None) -> Lease:
         """An interpreter of that fitted form, or of the model as it is."""
@@ -161,7 +165,8 @@ def cpu_engine(
         if reuse.layout == fitting:
             return reuse
     usual_ms = tuning.timings.get(variant, 0.0) if tuning else 0.0
-    return Engine(layout, path, usual_ms=usual_ms, memory=memory)
+    folder = cache_dir if tuning else None
+    return Engine(layout, path, usual_ms=usual_ms, memory=memory, cache_dir=folder)
 
 
 def tpu_engine(

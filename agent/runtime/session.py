@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from agent.runtime.stored import StoredModel, drop_pages
 from agent.support.errors import Failure, InputError, one_line
 
 LITERT = "ai-edge-litert"
@@ -67,21 +68,26 @@ class Session:
 
     def __init__(
         self,
-        model: Path | bytes,
+        model: Path | bytes | StoredModel,
         runtime: str = "auto",
         threads: int = 1,
         delegate: object | None = None,
         input_shape: Sequence[int] | None = None,
     ) -> None:
         module = interpreter_module(runtime)
+        mappings = model.mappings if isinstance(model, StoredModel) else set
+        model = model.source() if isinstance(model, StoredModel) else model
         origin = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         try:
             with _muted_stderr():
+                # Interpreters open one at a time here, so a new mapping is this one's own.
+                others = mappings()
                 interpreter = module.Interpreter(
                     **origin,
                     num_threads=threads,
                     experimental_delegates=None if delegate is None else [delegate],
                 )
+                self._mapped = mappings() - others
                 first_input = interpreter.get_input_details()[0]
                 if input_shape is not None and tuple(first_input["shape"]) != tuple(input_shape):
                     interpreter.resize_tensor_input(first_input["index"], list(input_shape))
@@ -96,6 +102,7 @@ class Session:
                 f"{resolve_runtime(runtime)} cannot load the model: {one_line(error, 300)}"
             ) from None
         self._interpreter = interpreter
+        drop_pages(self._mapped)
         self._inputs = [interpreter.tensor(x["index"]) for x in interpreter.get_input_details()]
         self._output_indices = [output["index"] for output in interpreter.get_output_details()]
 
@@ -119,6 +126,9 @@ class Session:
             self._interpreter.invoke()
         except RuntimeError as error:
             raise Failure(f"inference failed: {one_line(error, 300)}") from None
+        if self._mapped:  # some weights are packed only in the first run
+            drop_pages(self._mapped)
+            self._mapped.clear()
 
     def outputs(self) -> list[NDArray[Any]]:
         """Copies of the output tensors as stored, in the model's order."""

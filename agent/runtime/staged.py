@@ -1,12 +1,14 @@
 """Runs a detector in parts, leaving out the box branches of scales where nothing scores."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agent.runtime.session import Session
+from agent.runtime.stored import StoredModel
 from agent.tflite.fitting.branches import split_branches
 from agent.tflite.quantization import dequantize, quantize
 from agent.tflite.reader import read_graph
@@ -22,7 +24,7 @@ def _least_logit(threshold: float) -> float:
 
 
 class _Stage(NamedTuple):
-    content: bytes
+    stored: StoredModel
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     scores: tuple[int, ...]
@@ -31,11 +33,13 @@ class _Stage(NamedTuple):
 class Stages:
     """A model's parts, which its interpreters share. It has none if no branch can be left out."""
 
-    def __init__(self, content: bytes, classes: int) -> None:
+    def __init__(self, content: bytes, classes: int, folder: Path | None = None) -> None:
         graph = read_graph(content)
         self.outputs = graph.outputs
         self.parts = [
-            _Stage(write_graph(part.graph), part.inputs, part.outputs, part.scores)
+            _Stage(
+                StoredModel(write_graph(part.graph), folder), part.inputs, part.outputs, part.scores
+            )
             for part in split_branches(graph, classes)
         ]
         self.quantization = {
@@ -55,7 +59,7 @@ class StagedSession:
 
     def __init__(self, stages: Stages, runtime: str) -> None:
         self._stages = stages
-        self._sessions = [Session(part.content, runtime) for part in stages.parts]
+        self._sessions = [Session(part.stored, runtime) for part in stages.parts]
         #: By tensor, the session that holds it and its place among the outputs there.
         self._held: dict[int, tuple[Session, int]] = {}
         #: Scores under this get no true box.

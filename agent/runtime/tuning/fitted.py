@@ -1,7 +1,6 @@
 """A detector fitted to one shape of picture: trying it in a throwaway process, and keeping it."""
 
 import contextlib
-import hashlib
 import pickle
 import subprocess
 import time
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from agent.config.model import MAX_MODEL_BYTES
 from agent.runtime.session import Session
 from agent.runtime.staged import StagedSession, Stages
+from agent.runtime.stored import StoredModel
 from agent.runtime.tuning.choice import Choice, entry_path, recall, remember, variant_path
 from agent.support.child import child_environment, describe_exit, python_command
 from agent.support.errors import EdgesightError, one_line
@@ -60,21 +60,21 @@ class Form:
     """A fitted model, ready to be opened."""
 
     def __init__(
-        self, window: Window, content: bytes, classes: int | None, *, proven: bool
+        self, window: Window, content: bytes, classes: int | None, folder: Path, *, proven: bool
     ) -> None:
         """With `classes`, an interpreter of one thread runs it in stages."""
         self.window = window
         #: It has given the original's findings, and not only the original's numbers.
         self.proven = proven
-        self._source: bytes | Stages = content
-        self._classes = classes
+        self._source: StoredModel | Stages = StoredModel(content, folder)
+        self._classes, self._folder = classes, folder
 
     def open(self, runtime: str, threads: int) -> Session | StagedSession:
         source = self._source
-        if isinstance(source, bytes):
+        if isinstance(source, StoredModel):
             if self._classes is None or threads > 1:
                 return Session(source, runtime, threads)
-            source = self._source = Stages(source, self._classes)
+            source = self._source = Stages(source.read(), self._classes, self._folder)
         return StagedSession(source, runtime)
 
 
@@ -104,9 +104,9 @@ class FitCache:
     """What is remembered of one model at one window. Trouble with the disk only loses that."""
 
     def __init__(
-        self, content: bytes, runtime: str, window: Window, classes: int, cache_dir: Path
+        self, sha256: str, runtime: str, window: Window, classes: int, cache_dir: Path
     ) -> None:
-        subject = (FORMAT, hashlib.sha256(content).hexdigest(), tuple(window), classes)
+        subject = (FORMAT, sha256, tuple(window), classes)
         self._entry = entry_path(repr(subject), runtime, cache_dir)
         self._file = variant_path(self._entry, "fitted")
 
