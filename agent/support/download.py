@@ -3,6 +3,7 @@
 import base64
 import http.client
 import os
+import re
 import time
 import urllib.error
 import urllib.request
@@ -81,16 +82,29 @@ def download_now(
                 _append(url, response, partial, 0 if began_again else held, limit, progress)
         if (found := sha256_of(partial)) != sha256:
             partial.unlink()
-            raise WrongHash(f"{redact(url)}: expected SHA-256 {sha256}, found {found}")
+            raise WrongHash(f"{_shown(url)}: expected SHA-256 {sha256}, found {found}")
         partial.replace(target)
         sync_folder(target.parent)
     except TooLarge:
         partial.unlink(missing_ok=True)
         raise
     except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error.reason if type(error) is urllib.error.URLError else error
         kind = Wasted if began_again else Failure
-        raise kind(redact(f"cannot download {url}: {one_line(cause)}")) from None
+        raise kind(f"cannot download {_shown(url)}: {_cause(error)}") from None
+
+
+def _shown(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    return redact(f"{scheme}://{re.split('[/?#]', split_login(rest)[1])[0]}/***")
+
+
+def _cause(error: Exception) -> str:
+    """In our own words where urllib's, or the server's, may quote the path."""
+    if isinstance(error, urllib.error.HTTPError):
+        return f"HTTP Error {error.code}: {http.client.responses.get(error.code, 'unknown')}"
+    if isinstance(error, http.client.InvalidURL | UnicodeError):
+        return "expected a valid host and port, and a path in printable ASCII, with % escapes"
+    return redact(one_line(error.reason if type(error) is urllib.error.URLError else error))
 
 
 def _web_opener() -> urllib.request.OpenerDirector:
@@ -150,7 +164,7 @@ def _append(
         while block := response.read1(_BLOCK):
             held += len(block)
             if max(held, total or 0) > limit:
-                raise TooLarge(f"{redact(url)}: expected at most {limit:,} bytes, found more")
+                raise TooLarge(f"{_shown(url)}: expected at most {limit:,} bytes, found more")
             file.write(block)
             if progress:
                 progress(held, total)

@@ -120,7 +120,7 @@ def test_a_password_that_yaml_cuts_at_a_comma_is_not_shown_as_a_key():
 
 def test_a_rehearsed_push_does_not_show_a_cameras_password():
     (change,) = differences({}, {"cameras": {"front": {"source": "rtsp://admin:secret@cam/live"}}})
-    assert change == 'set cameras.front.source="rtsp://***@cam/live"'
+    assert change == 'set cameras.front.source="rtsp://***@cam/***"'
 
 
 def test_a_misplaced_address_is_not_quoted_by_a_usage_error():
@@ -172,4 +172,5 @@ def test_a_download_sends_its_login_and_never_quotes_it(tmp_path):
         with pytest.raises(Failure) as failure:
             download(f"http://me:sec/ret#1@{rest}", tmp_path / "model", "0" * 64, 100)
     assert logins == [b"me:sec/ret#1"]
-    assert str(failure.value) == f"cannot download http://***@{rest}: HTTP Error 403: Forbidden"
+    shown = f"http://127.0.0.1:{server.server_port}/***"
+    assert str(failure.value) == f"cannot download {shown}: HTTP Error 403: Forbidden"

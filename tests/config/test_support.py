@@ -41,3 +41,23 @@ def test_waits_grow_to_their_limit_and_differ_between_devices():
     assert 0.5 <= first[0] <= 1
     assert all(4 <= wait <= 8 for wait in first[3:])
     assert first != second
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("get https://host/hunter2/m.tflite: refused", "get https://host/***: refused"),
+        ("http://me:x@host:81/hunter2.tflite?a=b", "http://***@host:81/***"),
+        ("https://[::1]/m;hunter2", "https://[::1]/***"),
+        ("https://host#hunter2", "https://host#***"),
+        ("https://host/@hunter2/m.tflite", "https://***"),
+        ("https://host:81/a@hunter2", "https://***"),
+        ("found 'htps://host/hunter2'", "found 'htps://host/***'"),
+        ("/etc/https:/host/hunter2: no such file", "/etc/https:/host/***: no such file"),
+        ('[{"url": "https://host/hunter2"}]', '[{"url": "https://host/***"}]'),
+        ("the page is at http://host:8080/", "the page is at http://host:8080/"),
+        ("looked in /usr/lib:/opt/lib/tpu", "looked in /usr/lib:/opt/lib/tpu"),
+    ],
+)
+def test_the_path_of_a_url_is_hidden(text, shown):
+    assert redact(text) == redact(shown) == shown

@@ -90,7 +90,7 @@ def web():
         def do_GET(self):
             server.ranges.append(self.headers["Range"])
             status, body, length = server.answers.pop(0)
-            self.send_response(status)
+            self.send_response(status, self.path)
             self.send_header("Content-Length", str(length or len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -100,7 +100,7 @@ def web():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.ranges = []
-        server.url = f"http://127.0.0.1:{server.server_port}/model.tflite?token=secret"
+        server.url = f"http://127.0.0.1:{server.server_port}/secret/model.tflite?token=secret"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
         server.shutdown()
