@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from agent.daemon.control import ask_state
+from agent.daemon.outbox.count_file import CountFile
 from agent.support.files import write_atomically
 from tests.harness.programs import need_program
 from tests.harness.waiting import wait_until
@@ -218,3 +219,16 @@ def test_cloned_cards_each_name_the_likely_cause(make_broker, make_daemon):
 
     wait_until(lambda: len(complaining()) == 2, "both to report it", timeout=150)
     assert all("device.id" in twin.log for twin in twins)
+
+
+def test_a_backlog_that_is_deleted_after_a_kill_is_counted(broker, make_daemon, sections):
+    broker.stop()
+    daemon = make_daemon(broker, **sections).start()
+    made = waiting(daemon, 5).outbox.depth
+    wait_until(lambda: CountFile(daemon.state_dir).read().stored >= made, "a stored backlog")
+    daemon.kill()
+    for file in daemon.state_dir.glob("outbox*"):
+        file.unlink()
+    daemon.start()
+    state = local_state(daemon, lambda state: state.outbox.dropped >= made)
+    assert "has vanished with" in str(state.problems)

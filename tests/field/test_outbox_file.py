@@ -132,3 +132,15 @@ def test_a_backlog_that_an_older_release_delivered_is_not_counted(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as database, database:
         database.execute("DELETE FROM messages")
     assert drain_with_live(tmp_path, [])[1].outbox.dropped == 0
+
+
+@pytest.mark.parametrize("pattern", ["outbox*", "outbox.sqlite*", "*.sqlite", "*-wal"])
+@pytest.mark.parametrize("mishap", [delete, empty])
+def test_what_is_lost_after_a_kill_is_counted_once(tmp_path, mishap, pattern):
+    folder = kill_with_backlog(tmp_path)
+    mishap(pattern)(folder)
+    delivered, rig = drain_with_live(folder, [])
+    lost = 40 - len(delivered)
+    assert lost and rig.outbox.dropped == lost and f"{lost} messages" in rig.reported
+    rig = drain_with_live(folder, [])[1]
+    assert (rig.outbox.dropped, rig.reported) == (lost, "")

@@ -232,7 +232,7 @@ class Witness:
     def unaccounted(self, before):
         missing = [key for key, made in self.owed.items() if made < before]
         # With both the file and its tally gone, nothing is left to count by.
-        tally_lost = self._was_damaged("outbox.tally") or self._power_was_cut
+        tally_lost = self._was_damaged("unsent.tally") or self._power_was_cut
         uncountable = self._was_damaged("outbox.sqlite") and self._set_aside and tally_lost
         if len(missing) > self._dropped and not uncountable:
             return f"lost {len(missing)} results and counted {self._dropped}: {missing[:3]}"

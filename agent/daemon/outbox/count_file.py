@@ -21,7 +21,8 @@ class CountFile:
     """It only ever improves a count, so a fault in keeping it is no fault of the outbox."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "outbox.tally"
+        # Named so that whoever deletes `outbox*` leaves it.
+        self._path = state_dir / "unsent.tally"
 
     def read(self) -> Count:
         with contextlib.suppress(OSError, struct.error), self._path.open("rb") as file:
