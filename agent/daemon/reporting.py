@@ -42,6 +42,10 @@ class StateReporter:
             self.publish()
 
 
+def lack_of_camera(settings: Settings) -> str | None:
+    return None if settings.cameras else "the device gives no results; name a camera in the config"
+
+
 def lack_of_model(settings: Settings) -> str | None:
     """The problem of cameras that nothing looks at."""
     idle = [name for name in settings.cameras if settings.model_of(name) is None]
@@ -65,7 +69,7 @@ def status_line(state: State) -> str:
         for name, model in state.models.items()
     ]
     return (
-        f"ok: {', '.join(cameras) or 'no camera'}; "
+        f"ok: {', '.join(cameras)}; "
         f"{', '.join(models) or 'no model'}; "
         f"config version {state.config_version}"
     )

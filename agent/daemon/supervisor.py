@@ -13,7 +13,7 @@ from agent.daemon.layering import Layering
 from agent.daemon.outbox.outbox import Outbox
 from agent.daemon.parts import run_parts
 from agent.daemon.publisher import Publisher
-from agent.daemon.reporting import StateReporter, lack_of_model, status_line
+from agent.daemon.reporting import StateReporter, lack_of_camera, lack_of_model, status_line
 from agent.daemon.systemd import Notifier
 from agent.daemon.worker_control import WorkerControl
 from agent.daemon.worker_host import WorkerHost
@@ -174,5 +174,6 @@ class Supervisor:
     def _adopt(self, plan: Plan) -> None:
         self.device.settings, self.device.config_version = plan.settings, plan.config_version
         self._publisher.set_cameras(plan.settings.cameras)
+        self.problems.set("no camera", lack_of_camera(plan.settings))
         self.problems.set("no model", lack_of_model(plan.settings))
         self.device.changed()

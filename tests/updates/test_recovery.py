@@ -217,3 +217,26 @@ def test_a_push_waits_long_after_waste_and_a_new_push_does_not(device, web, monk
             await healthy(supervisor, 2)
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("tail", ["", "\x01", "é", "@secret"])
+def test_no_error_quotes_the_path_of_a_url(tmp_path, web, tail):  # noqa: F811
+    web.answers = [(404, b"", None)]
+    with pytest.raises(Failure, match=f"127.0.0.1:{web.server_port}") as failure:
+        downloads.download_now(web.url + tail, tmp_path / "model", sha256(MODEL), 100)
+    assert "secret" not in str(failure.value)
+
+
+def test_a_device_without_a_camera_is_a_problem(tmp_path, device):
+    config = json.loads((tmp_path / "config.yaml").read_text())
+    (tmp_path / "config.yaml").write_text(json.dumps(config | {"cameras": {}}))
+
+    async def scenario():
+        async with device() as supervisor:
+            assert supervisor.state().health == "degraded"
+            assert supervisor.state().problems[0].startswith("no camera: ")
+            (tmp_path / "config.yaml").write_text(json.dumps(config))
+            await supervisor.reload(load_config(tmp_path / "config.yaml"))
+            assert "no camera" not in str(supervisor.state().problems)
+
+    asyncio.run(scenario())
