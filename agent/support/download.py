@@ -4,19 +4,17 @@ import base64
 import http.client
 import os
 import re
-import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from agent import __version__
-from agent.support.backoff import Backoff, after_waste
 from agent.support.errors import Failure, one_line
 from agent.support.files import sha256_of, sync_folder
 from agent.support.logins import split_login
 from agent.support.redact import redact
+from agent.support.waste import MODEL_DOWNLOADS
 
 TIMEOUT_SECONDS = 60
 _BLOCK = 1 << 16
@@ -36,31 +34,20 @@ class TooLarge(Wasted):
     """The server offers more than the caller allows."""
 
 
-class _Rest(NamedTuple):
-    cause: str
-    until: float
-    waits: Backoff
-
-
-#: By address and hash. A new process starts afresh, so a command always tries.
-_rests: dict[tuple[str, str], _Rest] = {}
-
-
 def download(
     url: str, target: Path, sha256: str, limit: int, progress: Progress | None = None
 ) -> None:
     """`download_now`, safe to call again and again: after waste it fails at once for a while."""
-    rest = _rests.get((url, sha256))
-    if rest and time.monotonic() < rest.until and not target.exists():
-        raise Wasted(rest.cause)
+    name = f"{url} {sha256}"
+    if (wait := MODEL_DOWNLOADS.wait(name)).seconds and not target.exists():
+        raise Wasted(wait.cause)
     try:
         download_now(url, target, sha256, limit, progress)
     except Wasted as error:
-        waits = rest.waits if rest else after_waste()
-        cause = f"{error}; retries are now up to 12 hours apart, so restart to try at once"
-        _rests[url, sha256] = _Rest(cause, time.monotonic() + waits.next(), waits)
+        advice = "retries are now up to 12 hours apart, so reload to try at once"
+        MODEL_DOWNLOADS.note(name, f"{error}; {advice}")
         raise
-    _rests.pop((url, sha256), None)
+    MODEL_DOWNLOADS.forget(name)
 
 
 def download_now(

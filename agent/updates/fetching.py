@@ -10,9 +10,10 @@ from agent.config.model import FileRef
 from agent.config.overlay import Overlay
 from agent.link.link import Link
 from agent.messages.updates import Code
-from agent.support.backoff import Backoff, after_waste
+from agent.support.backoff import Backoff
 from agent.support.errors import Failure, one_line
 from agent.support.threads import abandonable, in_thread
+from agent.support.waste import FILE_NAME, WasteLog
 from agent.updates.chunks import ChunkFetch
 from agent.updates.machine import PushProblem
 from agent.updates.report import PushReporter
@@ -37,6 +38,14 @@ class Fetcher:
         self._reporter = reporter
         #: An abandoned download writes on until its read returns; the next must wait for it.
         self._downloading: dict[str, threading.Lock] = {}
+        self._waste = WasteLog()
+
+    async def forget_waits(self) -> None:
+        await in_thread(self._open_waste)
+        await in_thread(self._waste.clear)
+
+    def _open_waste(self) -> None:
+        self._waste.keep_in(self._store.folder / FILE_NAME)
 
     async def fetch(self, overlay: Overlay, limit: int) -> None:
         """Raises PushProblem only when the files exceed `limit` or their stated sizes."""
@@ -49,20 +58,26 @@ class Fetcher:
                 f"found {total:,}",
             )
         backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
-        waste_backoff = after_waste()
-        delay = random.uniform(0, overlay.header.spread)
+        # By version, so that a new push tries at once.
+        push = f"version {overlay.header.version}"
+        await in_thread(self._open_waste)
+        owed = self._waste.wait(push)
+        delay = owed.seconds or random.uniform(0, overlay.header.spread)
         held: set[str] = set()
         while True:
-            waits = backoff
             try:
                 for sha256 in files:
                     while sha256 not in held and not await in_thread(self._store.holds, sha256):
+                        if delay and owed.seconds:
+                            code = Code.NETWORK if owed.code == Code.NETWORK else Code.HASH_MISMATCH
+                            self._reporter.waiting(PushProblem(code, owed.cause))
                         await asyncio.sleep(delay)
                         delay = 0
                         await self._fetch_file(sha256, files, held, limit)
                     held.add(sha256)
                 await in_thread(self._store.sync)
                 await in_thread(self._store.lay_out, overlay)
+                await in_thread(self._waste.forget, push)
                 return
             except OSError as error:
                 held.clear()
@@ -72,8 +87,10 @@ class Fetcher:
                     raise
                 self._reporter.waiting(problem)
                 if problem.code is Code.HASH_MISMATCH or isinstance(problem, _Waste):
-                    waits = waste_backoff
-            await asyncio.sleep(waits.next())
+                    seconds = await in_thread(self._waste.note, push, str(problem), problem.code)
+                    await asyncio.sleep(seconds)
+                    continue
+            await asyncio.sleep(backoff.next())
 
     async def _fetch_file(
         self, sha256: str, files: dict[str, FileRef], held: set[str], limit: int

@@ -52,9 +52,9 @@ class Updater:
         self._reporter = PushReporter(link, self._topics)
         self._saved = SavedState(local, problems)
         self._switcher = Switcher(host, self._reporter)
-        fetcher = Fetcher(link, self._saved.store, self._reporter)
+        self._fetcher = Fetcher(link, self._saved.store, self._reporter)
         self._steps = Steps(
-            self._saved, self._switcher, fetcher, tester or try_model, self._reporter
+            self._saved, self._switcher, self._fetcher, tester or try_model, self._reporter
         )
         self._inbox: deque[Message] = deque(maxlen=MAX_WAITING_MESSAGES)
         self._inbox_filled = asyncio.Event()
@@ -123,6 +123,7 @@ class Updater:
         async with self._turn, self._halted():
             if (record := after_revoking(self._saved.record, local)) != self._saved.record:
                 await self._saved.note(record)
+            await self._fetcher.forget_waits()
             good, problem = await in_thread(self._saved.last_good, local)
             good = replace(good, reading=good.reading + 1)
             await self._switcher.switch(good)
@@ -140,6 +141,7 @@ class Updater:
                 await self._saved.commit(machine.forget(self._saved.record))
             except OSError as error:
                 raise Failure(f"cannot reset: {one_line(error)}") from None
+            await self._fetcher.forget_waits()
             log.info("reset: the local file runs alone")
             await self._switcher.settle(self._saved.good)
             self._reporter.show(self._saved.record)

@@ -1,6 +1,7 @@
 """A real daemon that looks at a red picture, with its operator."""
 
 import contextlib
+import os
 from pathlib import Path
 
 from tests.harness.daemon import Daemon
@@ -15,10 +16,11 @@ class Site(Operator):
         self.folder, self.broker = folder, broker
         (folder / "red.png").write_bytes(models.picture("red"))
         (folder / "local.tflite").write_bytes(models.right("local"))
+        modules = str(Path(__file__).with_name("shim")), os.environ.get("PYTHONPATH")
         self.daemon = Daemon(
             folder,
             broker.url,
-            env={"PYTHONPATH": str(Path(__file__).with_name("shim")), "SHIM_FOLDER": str(folder)},
+            env={"PYTHONPATH": os.pathsep.join(filter(None, modules)), "SHIM_FOLDER": str(folder)},
             updates={"trusted_keys": ["edgesight.pub"], "probation": 0.2, **updates},
             models={"default": {"path": "local.tflite", **models.SETTINGS}},
             cameras={"front": {"source": "red.png", "loop": True, "max_fps": 10}},

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import time
 from pathlib import Path
 
@@ -19,12 +20,13 @@ from agent.daemon.outbox import outbox
 from agent.daemon.supervisor import Supervisor
 from agent.messages.updates import PushState
 from agent.support import download as downloads
-from agent.support.backoff import after_waste
+from agent.support import waste
 from agent.support.errors import Failure
 from agent.updates import machine, steps, updater
 from agent.updates.store import Store
 from tests.harness.simulated import PretendWorker, pretend_test
 from tests.harness.waiting import until
+from tests.updates.models import SETTINGS, right
 from tests.updates.operator import Operator, id_of, reference, sha256
 from tests.updates.test_waits import web  # noqa: F401
 
@@ -164,8 +166,8 @@ def test_a_camera_without_a_model_is_a_problem(device):
 
 def test_even_the_shortest_waits_allow_ten_wasted_downloads_a_day(monkeypatch):
     monkeypatch.setattr("random.uniform", min)
-    waits = after_waste()
-    starts = itertools.accumulate((waits.next() for _ in range(50)), initial=0)
+    log = waste.WasteLog()
+    starts = itertools.accumulate((log.note("file", "") for _ in range(50)), initial=0)
     assert sum(start < DAY for start in starts) == 10
 
 
@@ -240,3 +242,54 @@ def test_a_device_without_a_camera_is_a_problem(tmp_path, device):
             assert "no camera" not in str(supervisor.state().problems)
 
     asyncio.run(scenario())
+
+
+def test_a_push_waits_on_after_a_restart_but_not_after_a_reload(tmp_path, device, web, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(waste, "FIRST_SECONDS", 3600)
+    web.answers = [(200, b"another", None), (200, MODEL, None)]
+    models = {"default": {"url": web.url, "sha256": sha256(MODEL)}}
+
+    async def scenario():
+        device.operator.send(device.operator.document(models=models))
+        for reload in (False, True):
+            async with device() as supervisor:
+                reporter = supervisor._updater._reporter
+                await until(lambda of=reporter: of._status.code == "hash_mismatch")
+                assert len(web.ranges) == 1
+                if reload:
+                    await supervisor.reload(load_config(tmp_path / "config.yaml"))
+                    await healthy(supervisor, 1)
+
+    asyncio.run(scenario())
+
+
+def test_a_local_url_waits_on_after_a_restart_but_not_after_a_reload(make_site, web):  # noqa: F811
+    site, model = make_site(), right("by url")
+    web.answers = [(200, b"another", None), (200, model, None)]
+    entry = {"url": web.url, "sha256": sha256(model), **SETTINGS}
+    site.daemon.configure(models={"default": entry})
+    site.daemon.env["XDG_CACHE_HOME"] = str(site.folder)
+    # As after a morning of wrong answers.
+    log = waste.WasteLog(site.folder / "edgesight" / waste.FILE_NAME)
+    for _ in range(8):
+        log.note(f"{web.url} {sha256(model)}", "it was another file")
+    site.daemon.start()
+    site.state(lambda state: "it was another file" in str(state["problems"]))
+    assert not web.ranges
+    site.daemon.signal(signal.SIGHUP)
+    site.runs(model, 0)
+
+
+@pytest.mark.parametrize("clock_error", [0, -1000 * DAY])
+def test_restarts_all_day_waste_few_downloads(tmp_path, monkeypatch, clock_error):
+    now, attempts = [0], 0
+    monkeypatch.setattr("random.uniform", min)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(time, "time", lambda: now[0] + clock_error * bool(attempts))
+    for now[0] in range(0, DAY, 60):
+        log = waste.WasteLog(tmp_path / "log")
+        assert log.wait("file")[0] <= waste.LONGEST_SECONDS
+        if not log.wait("file")[0]:
+            attempts += 1
+            log.note("file", "another file")
+    assert 1 <= attempts <= 10

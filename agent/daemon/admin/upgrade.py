@@ -13,7 +13,7 @@ from agent.daemon.admin.probation import POLL_SECONDS, Probation, working_camera
 from agent.messages.admin import Kind, UpgradeDocument, Wheel
 from agent.messages.payloads import encode
 from agent.messages.updates import Code, PushState, Standing
-from agent.support.backoff import after_waste
+from agent.support import waste
 from agent.support.errors import one_line
 from agent.support.files import sha256_of, write_atomically
 from agent.support.threads import in_thread
@@ -37,7 +37,7 @@ async def carry_upgrade(admin: AdminContext, taken: Taken, document: UpgradeDocu
             handover.check_upgrade(document)
             await admin.reporter.move(KIND, PushState.DOWNLOADING)
             installed = handover.installed_hashes(places.current)
-            await _download(admin, handover.lacking_wheels(document, installed))
+            await _download(admin, taken.standing.id, handover.lacking_wheels(document, installed))
         async with admin.one_probation:
             end = await _follow(admin, taken)
         await admin.reporter.move(KIND, end.state, end.code, end.reason)
@@ -49,9 +49,10 @@ async def carry_upgrade(admin: AdminContext, taken: Taken, document: UpgradeDocu
     await in_thread(shutil.rmtree, places.inbox, True)
 
 
-async def _download(admin: AdminContext, wheels: list[Wheel]) -> None:
+async def _download(admin: AdminContext, document_id: str, wheels: list[Wheel]) -> None:
     folder, reporter = handover.PLACES.wheels, admin.reporter
-    total, done, waits = sum(wheel.size for wheel in wheels), 0, after_waste()
+    total, done = sum(wheel.size for wheel in wheels), 0
+    waits = await in_thread(waste.WasteLog, admin.device.settings.state_path / waste.FILE_NAME)
 
     def progress(received: int) -> None:
         if (share := round((done + received) / total, 1)) != reporter.progress:
@@ -66,12 +67,15 @@ async def _download(admin: AdminContext, wheels: list[Wheel]) -> None:
         for wheel in wheels:
             target = folder / wheel.sha256
             while not (target.exists() and await in_thread(sha256_of, target) == wheel.sha256):
+                if (owed := waits.wait(document_id)).seconds:
+                    waiting(PushProblem(Code.HASH_MISMATCH, owed.cause))
+                    await asyncio.sleep(owed.seconds)
                 try:
                     await ChunkFetch(admin.link, target, wheel.size, progress, waiting).run()
                 except PushProblem as problem:
-                    waiting(problem)
-                    await asyncio.sleep(waits.next())
+                    await in_thread(waits.note, document_id, str(problem))
             done += wheel.size
+        await in_thread(waits.clear)
     finally:
         reporter.progress = None
 
