@@ -18,7 +18,7 @@ from agent.model.loading import Fitting, Model, keep_model, load_model
 from agent.model.preprocess.earlier_guess import KEPT, model_as_before
 from agent.model.proof import check_expectations
 from agent.runtime.session import runtime_version
-from agent.support import paths
+from agent.support import paths, waste
 from agent.support.child import default_memory_limit, resident_or_zero
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.support.files import sha256_of
@@ -27,6 +27,7 @@ from agent.updates.effective import needs_test
 from agent.updates.store import Store
 from agent.video.sources.opening import is_live
 from agent.video.sources.pictures import read_picture
+from agent.worker.copies import Copies
 from agent.worker.named_model import NamedModel
 from agent.worker.probation import ProbationEvidence
 
@@ -50,10 +51,15 @@ class ModelSet:
         self._bytes_without_models = resident_or_zero(os.getpid())
         self._settings = Settings()
         self._unmatched: dict[str, str] = {}
+        self._reading: int | None = None
 
     def prepare(self, plan: Configure, only: set[str] | None = None) -> dict[str, NamedModel]:
         """Models for `plan`, while the present ones run on. A strict plan's failure is raised."""
         self._timeout = plan.settings.inference.timeout
+        waste.MODEL_DOWNLOADS.keep_in(paths.cache_dir() / waste.FILE_NAME)
+        if self._reading not in (None, plan.reading):
+            waste.MODEL_DOWNLOADS.clear()
+        self._reading = plan.reading
         models = {}
         for name, settings in plan.settings.models.items():
             if only is not None and name not in only:
@@ -68,16 +74,28 @@ class ModelSet:
             if name in plan.on_probation:
                 named.probation = self._probation(named, before, changed)
         self._settings = plan.settings
+        if only is None:
+            self._keep_copies(models, plan)
         return models
 
     def retry(self, plan: Configure) -> dict[str, NamedModel]:
         now = time.monotonic()
-        return {
+        models = {
             name: self._load(dataclasses.replace(named), named, plan)
             if named.retry_at is not None and named.retry_at <= now
             else named
             for name, named in self._models.items()
         }
+        self._keep_copies(models, plan)
+        return models
+
+    @staticmethod
+    def _keep_copies(models: dict[str, NamedModel], plan: Configure) -> None:
+        copies = Copies(plan)
+        for name, named in models.items():
+            if named.model and named.problem == named.model.fallback:
+                copies.keep(name, named.settings)
+        copies.remove_others()
 
     def seconds_to_retry(self) -> float | None:
         due = [named.retry_at for named in self._models.values() if named.retry_at is not None]
@@ -134,7 +152,7 @@ class ModelSet:
             )
         _check_pushed_files(settings, Store(plan.settings.state_path).folder)
         model = load_model(
-            settings,
+            Copies(plan).as_first_loaded(named.name, settings),
             inference,
             cache_dir,
             demand=demand,

@@ -114,3 +114,31 @@ def test_only_sighup_takes_up_an_overwritten_model(make_site):
     (site.folder / "local.tflite").write_bytes(other)
     hang_up(site)
     site.runs(other, 3)
+
+
+def test_a_restarted_worker_runs_the_files_that_ran_before(make_site):
+    site, other = make_site(), models.wrong()
+    labels = site.folder / "names.txt"
+    labels.write_text("ruby\njade\nnavy\n")
+    model = site.daemon.config["models"]["default"] | {"labels": "names.txt"}
+    site.daemon.configure(models={"default": model})
+    site.start()
+    (site.folder / "local.tflite").write_bytes(other)
+    labels.write_text("one\ntwo\nthree\n")
+    site.daemon.worker().kill()
+    site.state(lambda state: state["worker_restarts"] == 1)
+    result = site.result()
+    assert (result["model"]["sha256"], result["results"][0]["label"]) == (sha256(LOCAL), "ruby")
+    site.daemon.wait_log("local.tflite has changed")
+    hang_up(site)
+    assert site.runs(other, 0)["results"][0]["label"] in ("one", "two", "three")
+
+
+@pytest.mark.slow
+def test_a_rollback_returns_to_the_files_that_ran_before(make_site):
+    site = make_site()
+    site.start()
+    site.reaches(site.push_model(PUSHED), "active")
+    (site.folder / "local.tflite").write_bytes(models.wrong())
+    site.reaches(site.push(), "active")
+    site.runs(LOCAL, 2)
