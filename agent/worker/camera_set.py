@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -17,6 +18,7 @@ from agent.worker.dispatch import Dispatcher
 from agent.worker.jobs import Route
 from agent.worker.named_model import NamedModel
 from agent.worker.reporter import ReporterSetup
+from agent.worker.requests import FolderTrigger
 from agent.worker.shared_source import SharedSource
 
 if TYPE_CHECKING:
@@ -139,6 +141,8 @@ class CameraSet:
         for source in self._sources.values():
             for camera in source.cameras:
                 if camera.name == request.camera:
+                    if isinstance(request, Trigger) and _is_folder(source.settings):
+                        request = FolderTrigger(*msgspec.structs.astuple(request))
                     camera.request(request, source.status())
                     return
         known = ", ".join(self._cameras)
@@ -174,6 +178,13 @@ class CameraSet:
         for camera in cameras:
             camera.close("stopped")
         flush_stores()
+
+
+def _is_folder(settings: CameraSettings) -> bool:
+    try:
+        return not settings.scheme and Path(settings.source).is_dir()
+    except OSError:
+        return False
 
 
 def _source_settings(users: list[CameraSettings]) -> CameraSettings:

@@ -50,3 +50,19 @@ def test_a_trigger_waits_for_the_model_to_load(broker, make_daemon, sections):
         pass
     assert reply["ok"], reply
     assert reply["result"]["frame"] == 0
+
+
+@pytest.mark.parametrize("loop_it", [False, True])
+def test_triggers_that_wait_together_take_a_picture_each(broker, make_daemon, sections, loop_it):
+    sections["cameras"]["front"]["loop"] = loop_it
+    heard = broker.subscriber()
+    daemon = make_daemon(broker, **sections).start()
+    wait_running(heard)
+    worker, reply = daemon.worker(), daemon.topic("command/reply")
+    worker.suspend()
+    for number in range(3):
+        heard.publish(daemon.topic("command"), {"id": number, "name": "trigger"})
+    assert ask(heard, "resume")["ok"]
+    worker.resume()
+    replies = [heard.wait(reply, lambda each, n=number: each["id"] == n) for number in range(3)]
+    assert [each["result"]["results"][0]["label"] for each in replies] == COLOURS
