@@ -58,7 +58,8 @@ class Replies:
         while self._waiting and self._link.connected and self._in_flight < MAX_IN_FLIGHT:
             reply = self._oldest()
             self._in_flight += 1
-            self._link.publish(self._topic, reply, done=functools.partial(self._ended, reply))
+            done = functools.partial(self._ended, reply)
+            self._link.publish(self._topic, reply, done=done, urgent=True)
 
     def _ended(self, reply: bytes, outcome: Outcome) -> None:
         if outcome is Outcome.DELIVERED:

@@ -202,12 +202,13 @@ class Link:
         qos: int | None = None,
         done: Done | None = None,
         picture: bool = False,
+        urgent: bool = False,
     ) -> None:
         """`done` is called once, later, with the outcome. A `picture` may give way to others."""
         qos = self.mqtt.qos if qos is None else qos
         listeners = [done or functools.partial(_warn, topic)]
         size = packet_size(topic, payload)
-        message = Outgoing(topic, payload, qos, retain, picture, listeners, size)
+        message = Outgoing(topic, payload, qos, retain, picture, listeners, size, urgent)
         if self._sender:
             self._sender.add(message)
         else:

@@ -34,6 +34,8 @@ class Outgoing:
     listeners: list[Done]
     #: Of the whole packet.
     size: int
+    #: Someone waits for it, so it passes a backlog.
+    urgent: bool = False
     #: How often the broker has ignored it, or asked for patience.
     setbacks: int = 0
     outcome: Outcome | None = None

@@ -16,6 +16,8 @@ LONGEST_PICTURE_SECONDS = 5.0
 SLOW_PICTURE_SECONDS = 2.0
 #: After a slow picture, results have the uplink to themselves for this many times as long.
 REST_FACTOR = 9
+#: Nothing passes what has been sent, so no more is under way than the uplink carries in this time.
+AHEAD_SECONDS = 2.0
 _JITTER_SECONDS = 0.05
 _MEASURABLE_BYTES = 256
 
@@ -75,7 +77,7 @@ class Pace:
 
 
 class Uplink:
-    """Whether there is time for a picture."""
+    """Whether there is room for another message, and time for a picture."""
 
     def __init__(self) -> None:
         self._round_trip = math.inf
@@ -93,9 +95,14 @@ class Uplink:
         if seconds > SLOW_PICTURE_SECONDS:
             self._rest_until = time.monotonic() + min(REST_FACTOR * seconds, 600)
 
+    def is_filled_by(self, size: int) -> bool:
+        return self._seconds_for(size) > AHEAD_SECONDS
+
     def has_time_for(self, size: int) -> bool:
-        now = time.monotonic()
-        # The best of several, as one slow answer may be the broker's doing.
-        known = len(self._seconds_a_byte) > 1 and now < self._measured + RECOVERY_SECONDS
-        too_long = known and size * min(self._seconds_a_byte) > LONGEST_PICTURE_SECONDS
-        return now >= self._rest_until and not too_long
+        rested = time.monotonic() >= self._rest_until
+        return rested and self._seconds_for(size) <= LONGEST_PICTURE_SECONDS
+
+    def _seconds_for(self, size: int) -> float:
+        """The best of several, as one slow answer may be the broker's doing. Zero if unknown."""
+        recent = time.monotonic() < self._measured + RECOVERY_SECONDS
+        return size * min(self._seconds_a_byte) if recent and len(self._seconds_a_byte) > 1 else 0

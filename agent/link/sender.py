@@ -20,6 +20,8 @@ MAX_SETBACKS = 5
 MAX_IGNORED = 1000
 #: A cluster that is electing a leader acknowledges a retained message this late without storing it.
 DOUBTFUL_SECONDS = 3.0
+#: An urgent message passes none of the first few, so that without a backlog order is kept.
+NEVER_PASSED = 4
 
 
 class Learnt:
@@ -74,7 +76,7 @@ class _Flight:
 
 
 class Sender:
-    """First in, first out, except that a retained message replaces a waiting one on its topic."""
+    """First in, first out, but for urgent messages, and retained ones that replace older ones."""
 
     def __init__(self, connection: Connection, learnt: Learnt) -> None:
         self._loop = asyncio.get_running_loop()
@@ -111,12 +113,19 @@ class Sender:
         if older and not older.outcome and older in self._queue:
             self._queue[self._queue.index(older)] = message
             older.give_way_to(message)
+        elif message.urgent:
+            self._hurry(message)
         else:
             self._queue.append(message)
         if older in self._spaced:
             self._spaced.remove(older)
             older.give_way_to(message)
         self._pump()
+
+    def _hurry(self, message: Outgoing) -> None:
+        """Urgent messages take turns with the rest, which a flood of them must not stop."""
+        last = max((n for n, each in enumerate(self._queue) if each.urgent), default=0)
+        self._queue.insert(max(NEVER_PASSED, last + 2), message)
 
     def end(self) -> Outgoing | None:
         """The connection is over. Give the message that was on trial, if one was."""
@@ -167,10 +176,12 @@ class Sender:
         """Send the first message, or see to it that `_pump` runs again."""
         flying, unchecked = self._flying, self._learnt.access.unchecked(message.topic)
         alone = unchecked or self._holds.on_trial(message)
+        ahead = sum(each.message.size for each in flying)
         if flying and (
             alone
             or flying[0].alone
             or len(flying) >= min(self._pace.window, self._limits.in_flight)
+            or self._learnt.uplink.is_filled_by(ahead)
             or (message.picture and any(each.message.picture for each in flying))
         ):
             return False
@@ -185,7 +196,6 @@ class Sender:
         self._queue.popleft()
         self._pace.sent(now, message.topic if message.retain else None)
         self.bytes_sent += message.size
-        ahead = sum(each.message.size for each in flying)
         flying.append(flight := _Flight(message, now, ahead + message.size, alone))
         if unchecked:
             self._checking = self._loop.create_task(self._check(flight))
@@ -284,9 +294,13 @@ class Sender:
         if message.retain and (newest := self._newest[message.topic]) is not message:
             message.give_way_to(newest)
             return
+        if message.urgent:
+            self._hurry(message)
+            return
         # In their first order, ahead of all that have not had a turn.
-        place = next((n for n, each in enumerate(self._queue) if each.number > message.number), -1)
-        self._queue.insert(len(self._queue) if place < 0 else place, message)
+        later = (each.number > message.number and not each.urgent for each in self._queue)
+        place = next((n for n, is_later in enumerate(later) if is_later), len(self._queue))
+        self._queue.insert(place, message)
 
     def _unspace(self, message: Outgoing) -> None:
         if message in self._spaced:

@@ -34,7 +34,7 @@ class Desk:
     def subscribe(self, topic, handler):
         self.receive = lambda payload: handler(Message(topic, payload, False))
 
-    def publish(self, topic, payload, done=None):
+    def publish(self, topic, payload, done=None, urgent=False):
         outcome = self.outcome(payload) if self.connected else Outcome.LOST
         if outcome is Outcome.DELIVERED:
             self.heard.append(json.loads(payload))

@@ -13,8 +13,9 @@ import pytest
 from agent.config.mqtt import MqttSettings
 from agent.config.settings import OutboxSettings
 from agent.daemon.outbox.outbox import Outbox
+from agent.daemon.replies import Replies
 from agent.doctor.broker import check_broker
-from agent.link import holds, sender
+from agent.link import holds, pace, sender
 from agent.link import link as link_module
 from agent.link.link import Link, Outcome
 from agent.messages.topics import Topics
@@ -297,3 +298,38 @@ async def test_brokers_are_tried_in_turn(make_broker, tmp_path):
         assert device.link.broker.url == second.url
     with pytest.raises(Failure, match=f"{dead}: .*refused.*; .*{relay.url}"):
         await Link(MqttSettings(url=(f"mqtt://127.0.0.1:{dead}", relay.url))).connect()
+
+
+@in_loop
+async def test_replies_take_turns_with_a_backlog(make_broker, tmp_path):
+    broker = make_broker().start()
+    heard = broker.subscriber()
+    async with running(tmp_path, broker.url, protocol="5") as device:
+        await until(lambda: heard.on("status"))
+        device.put("result", range(200))
+        replies = Replies(device.link, "reply", Problems())
+        for _ in range(100):
+            replies.send(b"{}")
+        await until(lambda: len(heard.heard) == 301)
+    topics = [message.topic for message in heard.heard]
+    assert topics.index("reply") < 30
+    assert topics[30:130].count("result") > 30
+    assert [message["seq"] for message in heard.json("result")] == list(range(200))
+
+
+@in_loop
+async def test_a_slow_uplink_is_not_filled_ahead_of_a_reply(make_broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(pace, "AHEAD_SECONDS", 0.1)
+    broker = make_broker().start()
+    heard = broker.subscriber()
+    async with (
+        Relay(broker.port, rate=8000) as relay,
+        running(tmp_path, relay.url, protocol="5") as device,
+    ):
+        for number in range(3):
+            device.put("result", [number])
+            await until(lambda: not device.outbox.depth)
+        device.put("result", range(3, 200))
+        Replies(device.link, "reply", Problems()).send(b"{}")
+        await until(lambda: heard.on("reply"))
+    assert [message.topic for message in heard.heard].index("reply") < 15
