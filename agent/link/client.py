@@ -57,6 +57,12 @@ class MqttClient(Client):
             self.goodbye = body[0]
         return super()._packet_handle()
 
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        # A WebSocket says zero for a frame that has left in part, and paho then forgets the rest.
+        if not (sent := super()._sock_send(buf)):
+            raise BlockingIOError
+        return sent
+
     def _sock_recv(self, bufsize: int) -> bytes:
         # Just enough is kept for a handler to see the excess.
         del self._in_packet["packet"][MAX_INCOMING_BYTES:]
