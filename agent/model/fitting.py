@@ -39,8 +39,11 @@ LEAST_KEPT = 0.7
 MOST_MOVED = 1.0
 
 
-def coarsest_stride(spec: ModelSpec, graph: Graph) -> int:
-    """Raises an EdgesightError, which says why, for a model that is never fitted."""
+def window_step(spec: ModelSpec, graph: Graph) -> int:
+    """The pixels by which a window's edges move: half a coarsest cell if the graph allows it.
+
+    Raises an EdgesightError, which says why, for a model that is never fitted.
+    """
     if graph.compiled:
         raise NotRewritable("it is compiled for the Edge TPU")
     if not could_fit(spec):
@@ -50,7 +53,13 @@ def coarsest_stride(spec: ModelSpec, graph: Graph) -> int:
         raise NotRewritable("the file does not fix its input's shape")
     if sum(each.data.nbytes for each in graph.tensors if each.data is not None) > MAX_FITTED_BYTES:
         raise NotRewritable("it is too large to rewrite")
-    return max(grid_strides(graph).values())
+    stride = max(grid_strides(graph).values())
+    half, picture = max(stride // 2, 1), spec.picture
+    try:
+        cut_to_window(graph, Window(half, half, picture.width - half, picture.height - half))
+    except NotRewritable:
+        return stride
+    return half
 
 
 def could_fit(spec: ModelSpec) -> bool:
@@ -58,15 +67,16 @@ def could_fit(spec: ModelSpec) -> bool:
     return spec.fit.value.startswith("letterbox") and behaviour.tracked and not behaviour.by_pixel
 
 
-def window_for(spec: ModelSpec, stride: int, size: tuple[int, int]) -> Window:
-    """The whole cells that a picture of this size covers."""
-    return Window(*covered(spec, *size)).widened(stride)
+def window_for(spec: ModelSpec, step: int, size: tuple[int, int]) -> Window:
+    """What a picture of this size covers, in whole steps."""
+    left, top, right, bottom = Window(*covered(spec, *size)).widened(step)
+    return Window(left, top, min(right, spec.picture.width), min(bottom, spec.picture.height))
 
 
 def explain(spec: ModelSpec, graph: Graph) -> str:
     """For `inspect`: what becomes of a 16:9 frame."""
     try:
-        window = window_for(spec, coarsest_stride(spec, graph), (1280, 720))
+        window = window_for(spec, window_step(spec, graph), (1280, 720))
         cut_to_window(graph, window)
     except EdgesightError as error:
         return f"runs as shipped: {one_line(error)}"
@@ -85,7 +95,7 @@ class Fitter:
         self.wait = True
         self._stored, self._runtime = engine.stored, engine.layout.runtime
         self._cache_dir = cache_dir
-        self._stride = coarsest_stride(spec, read_graph(engine.stored.read()))
+        self._step = window_step(spec, read_graph(engine.stored.read()))
         self._classes = len(spec.labels)
         #: None for a window that is refused, or on trial.
         self._forms: dict[Window, Form | None] = {}
@@ -96,7 +106,7 @@ class Fitter:
         return any(list(self._forms.values()))
 
     def choose(self, spec: ModelSpec, image: NDArray[Any]) -> Form | None:
-        window = window_for(spec, self._stride, (image.shape[1], image.shape[0]))
+        window = window_for(spec, self._step, (image.shape[1], image.shape[0]))
         with self._choosing:
             if window not in self._forms and len(self._forms) < MAX_SHAPES:
                 self._forms[window] = None

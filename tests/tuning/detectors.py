@@ -58,6 +58,13 @@ def squeeze_and_excite(b, x):
     return b.mul(x, b.logistic(b.add(b.mean(x, keep_dims=True), np.float32(9))))
 
 
+def passthrough(b, x):
+    """The grid before, with each four cells stacked as one."""
+    finer = b.graph.producer(b.graph.producer(x).inputs[0]).inputs[0]
+    shape = (*b.shape(x)[:3], 4 * WIDTH)
+    return sliced(b, b.operator("SPACE_TO_DEPTH", [finer], shape, {"block_size": 2}), 3, 0, WIDTH)
+
+
 def area_attention(b, x):
     return b.reshape(b.softmax(b.reshape(x, (4, -1, WIDTH))), b.shape(x))
 

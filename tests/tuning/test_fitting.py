@@ -18,7 +18,9 @@ from agent.runtime.session import Session
 from agent.runtime.staged import StagedSession, Stages
 from agent.runtime.tuning import fit_trial
 from agent.runtime.tuning.choice import tune
-from agent.tflite.fitting.grids import Window, picture_axes
+from agent.tflite.builder import GraphBuilder
+from agent.tflite.fitting.float16 import widen_float16
+from agent.tflite.fitting.grids import Window, heads, picture_axes
 from agent.tflite.fitting.window import EMPTY_LOGIT, cut_to_window
 from agent.tflite.graph import Graph
 from agent.tflite.reader import read_graph
@@ -30,7 +32,7 @@ from tests.models.exports import run_inspect
 from tests.tuning import detectors
 from tests.tuning.detectors import CLASSES, SIDE, detector, scene
 
-WIDE, TALL = Window(0, 32, SIDE, 224), Window(64, 0, 192, SIDE)
+WIDE, TALL = Window(0, 48, SIDE, 208), Window(64, 0, 192, SIDE)
 
 
 def run(session, picture):
@@ -52,7 +54,15 @@ def before_and_after(graph, window):
     return expected[0], run(cut, tensor_of(image, graph, window))[0]
 
 
-@pytest.mark.parametrize("window", [WIDE, TALL, Window(96, 64, 224, 192)], ids=str)
+def cells_touched(window):
+    """Its share of all three grids."""
+    touched = (math.prod(window.widened(n).size) // n**2 for n in detectors.STRIDES)
+    return sum(touched) / detectors.CELLS
+
+
+@pytest.mark.parametrize(
+    "window", [WIDE, TALL, Window(96, 64, 224, 192), Window(80, 0, 192, SIDE)], ids=str
+)
 @pytest.mark.parametrize(
     "options",
     [
@@ -66,7 +76,7 @@ def before_and_after(graph, window):
 def test_a_cut_graph_gives_the_same_cells_in_the_same_places(options, window):
     expected, found = before_and_after(detector(**options), window)
     kept = found[0, 2] != 0
-    assert kept.mean() == pytest.approx(math.prod(window.size) / SIDE**2)
+    assert kept.mean() == pytest.approx(cells_touched(window))
     assert found[0, 4].max() > 0.9
     np.testing.assert_allclose(found[..., kept], expected[..., kept], atol=1e-3)
     assert not found[..., ~kept].any()
@@ -85,7 +95,7 @@ def test_ranking_and_suppression_inside_the_graph_get_every_cell(tail, window):
 def test_a_convolution_over_the_list_of_cells_works_only_on_those_that_remain():
     expected, found = before_and_after(detector(tail=detectors.pointwise), WIDE)
     kept = found[0, 4] != 0
-    assert kept.mean() == pytest.approx(math.prod(WIDE.size) / SIDE**2)
+    assert kept.mean() == pytest.approx(cells_touched(WIDE))
     np.testing.assert_allclose(found[..., kept], expected[..., kept], atol=1e-3)
 
 
@@ -127,6 +137,30 @@ def test_stages_leave_out_only_the_boxes_of_scales_without_a_score():
     assert not Stages(content, CLASSES + 2).parts
 
 
+def test_every_grid_of_a_fitted_graph_is_known_though_the_coarsest_overhangs():
+    cut = cut_to_window(detector(), WIDE)
+    assert sorted({cut.tensors[head].shape[1] for head in heads(cut)}) == [6, 10, 20]
+
+
+def test_float16_weights_that_branches_share_do_not_keep_them_together():
+    graph, halves = detector(), {}
+    steps, b = graph.operators[:], GraphBuilder(graph)
+    graph.operators.clear()
+    for step in steps:
+        if step.name == "CONV_2D":  # exporters store equal constants once
+            bias = graph.tensors[step.inputs[2]].data
+            if (key := bias.tobytes()) not in halves:
+                halves[key] = b.dequantize(b.constant(bias, "float16"))
+            step.inputs = (*step.inputs[:2], halves[key])
+        graph.operators.append(step)
+    widened, picture = widen_float16(graph), tensor_of(scene(SIDE, SIDE), graph)
+    assert {tensor.dtype for tensor in widened.tensors} == {"float32", "int32"}
+    stages = Stages(write_graph(widened), CLASSES)
+    assert len(stages.parts) == len(Stages(write_graph(detector()), CLASSES).parts) > 0
+    expected = run(Session(write_graph(graph)), picture)
+    np.testing.assert_allclose(run(StagedSession(stages, "auto"), picture), expected, atol=1e-6)
+
+
 class Device:
     """Loads a model, with no race between variants and with trials in this process."""
 
@@ -161,6 +195,11 @@ def test_each_shape_is_fitted_once_and_gives_the_original_findings(device):
         assert (model.variant, model.spec.sha256) == ("fitted", shipped.spec.sha256)
     assert device.trials == [WIDE, TALL, Window(0, 0, SIDE, SIDE)]
     assert shipped.variant == "shipped"
+
+
+def test_a_graph_that_needs_whole_cells_gets_them(device):
+    (device.folder / "m.tflite").write_bytes(write_graph(detector(detectors.passthrough)))
+    assert device.load().fitted_for(scene(360, 640)).window == Window(32, 0, 224, SIDE)
 
 
 def test_further_shapes_borrow_a_form_that_holds_them_or_run_as_shipped(device, monkeypatch):
@@ -237,7 +276,7 @@ def test_every_yolo_in_the_zoo_is_understood(zoo):
     for path in yolos(zoo):
         graph = read_graph(path.read_bytes())
         side = graph.tensors[graph.inputs[0]].shape[2]
-        cut = cut_to_window(graph, Window(0, 32, side, side - 32))
+        cut = cut_to_window(graph, Window(0, 48, side, side - 48))
         shapes = [[each.tensors[i].shape for i in each.outputs] for each in (graph, cut)]
         assert shapes[0] == shapes[1], path
 

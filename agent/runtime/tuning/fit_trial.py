@@ -18,6 +18,7 @@ from agent.runtime.tuning.fitted import FitRequest, FitResult
 from agent.support.child import die_with_parent
 from agent.support.errors import EdgesightError, one_line
 from agent.tflite.editing import prune
+from agent.tflite.fitting.float16 import widen_float16
 from agent.tflite.fitting.grids import Window, heads, picture_axes
 from agent.tflite.fitting.window import cut_to_window
 from agent.tflite.graph import Graph
@@ -41,7 +42,7 @@ def try_fit(request: FitRequest) -> FitResult:
 
 def _try(request: FitRequest) -> FitResult:
     graph, window, runtime = read_graph(request.content), request.window, request.runtime
-    content = write_graph(cut_to_window(graph, window))
+    content = write_graph(widen_float16(cut_to_window(graph, window)))
     real = _inside(request.real, window, picture_axes(graph))
     smaller = real.shape != request.real.shape
     expected = _run(Session(request.content, runtime), request.real)

@@ -52,6 +52,9 @@ class Step:
     #: By the position of an input: whole numbers to give it, or how to cut the constant there.
     arguments: dict[int, Sequence[int]] = field(default_factory=dict)
     constants: dict[int, Cut] = field(default_factory=dict)
+    #: By the position of a computed input: fewer positions to slice it to, or more to fill with 0.
+    narrowed: dict[int, Cut] = field(default_factory=dict)
+    widened: dict[int, Cut] = field(default_factory=dict)
     #: Another operator, without options, that takes the first input and `arguments`.
     becomes: str | None = None
 
@@ -88,11 +91,16 @@ class Step:
         return int(kept[0]), len(kept)
 
     def match(self, *apart: int) -> list[Positions]:
-        """The cut that the inputs share as they broadcast, but for some axes from the end."""
+        """The cut that the inputs share as they broadcast, but for some axes from the end.
+
+        A grid that was scaled up from a coarser one may reach further, and loses those cells.
+        """
         shared, positions = list(whole(self.result)), range(len(self.operator.inputs))
         for position in positions:
             for axis, length in enumerate(self.shape(position), -len(self.shape(position))):
-                if axis not in apart and len(self.cut(position)[axis]) < length:
+                if axis not in apart and len(self.cut(position)[axis]) < min(
+                    length, len(shared[axis])
+                ):
                     shared[axis] = self.cut(position)[axis]
         for position in positions:
             own, shape = self.cut(position), self.shape(position)
@@ -100,11 +108,19 @@ class Step:
                 own[axis] if axis in apart or shape[axis] == 1 else shared[axis]
                 for axis in range(-len(shape), 0)
             )
-            if not all(map(np.array_equal, own, wanted)):
-                if constant_of(self.graph, self.operator.inputs[position]) is None:
-                    raise NotUnderstood("joins tensors that cover different parts of the picture")
+            if all(map(np.array_equal, own, wanted)):
+                continue
+            if constant_of(self.graph, self.operator.inputs[position]) is not None:
                 self.constants[position] = wanted
+            elif all(map(_has_in_one_piece, own, wanted)):
+                self.narrowed[position] = wanted
+            else:
+                raise NotUnderstood("joins tensors that cover different parts of the picture")
         return shared
+
+
+def _has_in_one_piece(kept: Positions, part: Positions) -> bool:
+    return np.array_equal(kept[kept >= part[0]][: len(part)], part)
 
 
 def _elementwise(step: Step) -> list[Cut]:
@@ -136,17 +152,20 @@ def _unpack(step: Step) -> list[Cut]:
 
 
 def _sliding(step: Step) -> list[Cut]:
-    """A convolution or a pool: it loses one output for each stride that its input lost."""
+    """A convolution or a pool: it loses one output for each whole stride that its input lost."""
     step.only_cuts(0)
     step.needs_whole(3)
     options = step.operator.options
-    cut = [step.cut()[0], *whole(step.result[1:])]
+    cut, source = [step.cut()[0], *whole(step.result[1:])], list(step.cut())
     for axis, stride in ((1, options["stride_h"]), (2, options["stride_w"])):
         start, length = step.span(axis)
-        lost = step.shape()[axis] - length
-        if start % stride or lost % stride or lost // stride >= step.result[axis]:
+        before, after = start // stride, (step.shape()[axis] - start - length) // stride
+        if before + after >= step.result[axis]:
             raise NotUnderstood("has a stride or a size that does not suit the picture's shape")
-        cut[axis] = start // stride + np.arange(step.result[axis] - lost // stride)
+        cut[axis] = np.arange(before, step.result[axis] - after)
+        source[axis] = np.arange(before * stride, step.shape()[axis] - after * stride)
+    if lengths(tuple(source)) != lengths(step.cut()):
+        step.widened[0] = tuple(source)
     return [tuple(cut)]
 
 

@@ -42,14 +42,20 @@ def picture_axes(graph: Graph) -> tuple[int, int]:
 
 
 def grid_strides(graph: Graph) -> dict[Operator, int]:
-    """The convolutions whose output is such a grid, each with the side of a cell in pixels."""
+    """The convolutions whose output is such a grid, each with the side of a cell in pixels.
+
+    Along one axis a grid may overhang by a cell, as the coarsest does in a fitted graph.
+    """
     height, width = (graph.tensors[graph.inputs[0]].shape[axis] for axis in picture_axes(graph))
     strides = {}
     for operator in graph.operators:
         if operator.name in CONVOLUTIONS:
             shape = graph.tensors[operator.outputs[0]].shape
-            stride = height // shape[1] if len(shape) == 4 and shape[1] > 1 else 0
-            if stride and (shape[1] * stride, shape[2] * stride) == (height, width):
+            if len(shape) != 4 or min(shape[1:3]) < 2:
+                continue
+            stride = max(height // shape[1], width // shape[2])
+            least, most = sorted((shape[1] * stride - height, shape[2] * stride - width))
+            if least == 0 and most <= stride:
                 strides[operator] = stride
     if not strides:
         raise NotRewritable("none of its convolutions divides the picture into whole cells")

@@ -35,6 +35,10 @@ def cut_to_window(original: Graph, window: Window) -> Graph:
     return _Cutter(original, window).finish()
 
 
+def _starts(cut: Cut, part: Cut) -> list[int]:
+    return [int(np.searchsorted(kept, some[0])) for kept, some in zip(cut, part, strict=True)]
+
+
 class _Cutter:
     def __init__(self, original: Graph, window: Window) -> None:
         self._original, self._trunk = original, trunk(original)
@@ -81,9 +85,22 @@ class _Cutter:
             inputs[position] = self._builder.constant(numbers, "int32")
         for position, cut in step.constants.items():
             inputs[position] = self._cut_constant(inputs[position], cut)
+        for position, cut in step.narrowed.items():
+            inputs[position] = self._narrowed(inputs[position], step.cut(position), cut)
+        for position, cut in step.widened.items():
+            inputs[position] = self._widened(inputs[position], step.cut(position), cut)
         if step.becomes:
             return Operator(step.becomes, tuple(inputs.values()), operator.outputs)
         return replace(operator, inputs=tuple(inputs.values()))
+
+    def _narrowed(self, index: int, cut: Cut, part: Cut) -> int:
+        place = [self._builder.constant(n, "int32") for n in (_starts(cut, part), lengths(part))]
+        return self._builder.operator("SLICE", [index, *place], lengths(part))
+
+    def _widened(self, index: int, cut: Cut, wider: Cut) -> int:
+        spare = np.subtract(lengths(wider), lengths(cut)).tolist()
+        starts = _starts(wider, cut)
+        return self._builder.pad(index, [(a, n - a) for a, n in zip(starts, spare, strict=True)])
 
     def _cut_constant(self, index: int, cut: Cut) -> int:
         data, tensor = constant_of(self._original, index), self._original.tensors[index]
