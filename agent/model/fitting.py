@@ -35,8 +35,9 @@ REAL_SCORE = 0.4
 SCORE_TOLERANCE = 0.25
 SAME_BOX = 0.6
 LEAST_KEPT = 0.7
-#: Without findings, how far the last convolutions may move. Unrelated values move by 1.4.
-MOST_MOVED = 1.0
+#: Without findings, how far the last convolutions may move. Trained models move by up to 0.8,
+#: and the values of another picture by 1.2 or more.
+MOST_MOVED = 1.1
 
 
 def window_step(spec: ModelSpec, graph: Graph) -> int:

@@ -239,6 +239,20 @@ def test_with_no_findings_to_go_by_the_last_convolutions_must_agree(device):
     assert device.load().fitted_for(scene(640, 360, red=False)) is None
 
 
+def test_each_head_has_one_vote_however_large_its_values():
+    random = np.random.default_rng(0)
+    before, unrelated = random.normal(size=(2, 5, 1, 9, 9, 4))
+    before[0] *= 100
+
+    def moved(spoilt):
+        after = before.copy()
+        after[spoilt] = unrelated[spoilt] * before[spoilt].std()
+        return fit_trial.movement(zip(before, after, strict=True))
+
+    assert moved(slice(0, 1)) < fitting.MOST_MOVED < moved(slice(1, 5))
+    assert fit_trial.movement([(before[0], before[0] * np.nan)]) == math.inf
+
+
 def test_a_damaged_form_is_made_again(device):
     device.load().find(scene(640, 360))
     [stored] = (device.folder / "cache").rglob("*.fitted.tflite")

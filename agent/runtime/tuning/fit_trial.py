@@ -6,6 +6,7 @@ import pickle
 import statistics
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def _heads_moved(graph: Graph, request: FitRequest) -> float:
     middle = Window(
         window.left + across, window.top + down, window.right - across, window.bottom - down
     )
-    error = spread = 0.0
+    pairs = []
     for index, *pair in zip(probe.outputs, before, after, strict=True):
         stride = request.generated.shape[axes[0]] // pair[0].shape[1]
         expected, found = (
@@ -91,11 +92,21 @@ def _heads_moved(graph: Graph, request: FitRequest) -> float:
             )
             for head in pair
         )
-        error += float((expected - found).var(axis=(1, 2)).mean())
-        spread += float(expected.var(axis=(1, 2)).mean())
-    if not np.isfinite(error + spread):
-        return float("inf")
-    return float(np.sqrt(error / max(spread, 1e-12)))
+        pairs.append((expected, found))
+    return movement(pairs)
+
+
+def movement(pairs: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> float:
+    """For the median head, how its grids differ against their spread: 0 if alike, 1.4 if unrelated.
+
+    The coarsest heads have the largest values and see the edge from every cell, so a sum would
+    be theirs alone.
+    """
+    shares = []
+    for before, after in pairs:
+        error, *spreads = (x.var(axis=(1, 2)).mean() for x in (before - after, before, after))
+        shares.append(np.sqrt(error / max(np.mean(spreads), 1e-12)))
+    return float(np.median(shares)) if np.isfinite(shares).all() else float("inf")
 
 
 def _stages_help(stages: Stages, whole: Session, picture: NDArray[Any], runtime: str) -> bool:

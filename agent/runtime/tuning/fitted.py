@@ -21,7 +21,7 @@ from agent.support.files import read_bounded, write_atomically
 from agent.tflite.fitting.grids import Window
 
 #: Part of every cache key: raise it when fitting or its checks change.
-FORMAT = 2
+FORMAT = 3
 MAX_TRIAL_SECONDS = 120
 
 
