@@ -1,5 +1,6 @@
 """The pushed document, and what it may say."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -44,6 +45,9 @@ CAMERA_KEYS = (
 #: The name of a pushed model in its folder, which no side file may take.
 MODEL_FILE = "model.tflite"
 
+_SHADOW_LEAD = "; shadow="
+_TUCKED_SHADOW = re.compile(rf"{_SHADOW_LEAD}([0-9]+(\.[0-9]+)?)\Z")
+
 _Models = Annotated[dict[Name, ModelSettings], Meta(max_length=MAX_MODELS)]
 _Cameras = Annotated[dict[Name, CameraSettings], Meta(max_length=MAX_CAMERAS)]
 
@@ -81,7 +85,7 @@ class Header(Address, frozen=True, kw_only=True):
     spread: Annotated[float, Meta(ge=0, le=MAX_SPREAD_SECONDS)] = 0.0
     #: Seconds for which its models run beside those in force. The first release rejects the key.
     shadow: Annotated[float, Meta(ge=1, le=MAX_SHADOW_SECONDS)] | None = None
-    # Devices ignore these three.
+    # Devices ignore these three, but for a shadow at the end of `created`.
     created: Text | None = None
     rollout: Text | None = None
     note: Text | None = None
@@ -128,7 +132,10 @@ def read_overlay(data: Mapping[str, Any]) -> Overlay:
         if key not in known:
             key = one_line(str(key), 80)
             raise InputError(f"{key}: {unknown_key(key, known)}")
-    header = to_typed({key: data[key] for key in data if key not in SECTIONS}, Header)
+    described = {key: data[key] for key in data if key not in SECTIONS}
+    if "shadow" not in data and (tucked := _TUCKED_SHADOW.search(str(data.get("created")))):
+        described["shadow"] = float(tucked[1])
+    header = to_typed(described, Header)
     # A section left empty, as in a template, sets nothing.
     content = {key: _text_keys(data[key]) for key in SECTIONS if data.get(key) is not None}
     models: dict[str, ModelSettings] = to_typed(content.get("models", {}), _Models, "models")
@@ -140,6 +147,18 @@ def read_overlay(data: Mapping[str, Any]) -> Overlay:
 
 def parse_overlay(text: str) -> Overlay:
     return read_overlay(read_document(text))
+
+
+def tuck_shadow(data: Mapping[str, Any], header: Header) -> dict[str, Any]:
+    """A document with its shadow at the end of `created`, in place of a key.
+
+    The first release can then build on it, and run it after a downgrade. It would also run it with
+    no shadow, so it is only for a device that has said that it supports one.
+    """
+    tucked = {key: data[key] for key in data if key != "shadow"}
+    if header.shadow:
+        tucked["created"] = f"{header.created}{_SHADOW_LEAD}{header.shadow}"
+    return tucked
 
 
 def _text_keys(value: Any) -> Any:

@@ -98,6 +98,17 @@ def _remove(section: Any, key: str) -> bool:
     return removed
 
 
+def _shorten_shape(content: Content, unset: str) -> list[str]:
+    """A zone or line that loses its last rule is a list again, which the first release reads."""
+    match unset.split("."):
+        case ["cameras", camera, "zones" | "lines" as kind, name, _]:
+            shapes = content.get("cameras", {}).get(camera, {}).get(kind) or {}
+            if isinstance(shapes.get(name), dict) and shapes[name].keys() == {"points"}:
+                shapes[name] = shapes[name]["points"]
+                return [f"cameras.{camera}.{kind}.{name} is now its points alone, with no rules"]
+    return []
+
+
 @dataclass(frozen=True)
 class Change:
     patch: Content = field(default_factory=dict)
@@ -133,11 +144,12 @@ class Change:
 
     def _apply(self, device: Device, base: Content) -> tuple[Content, tuple[str, ...]]:
         content = {} if self.replace else copy.deepcopy(base)
-        notes = [
-            f"{key} is not in the overlay, so --unset leaves it as it is"
-            for key in self.unset
-            if not _remove(content, key)
-        ]
+        notes = []
+        for key in self.unset:
+            if _remove(content, key):
+                notes += _shorten_shape(content, key)
+            else:
+                notes.append(f"{key} is not in the overlay, so --unset leaves it as it is")
         patch = self.patch
         if self.entry:
             patch = combine(patch, {"models": {_model_name(device, base): self.entry}})
@@ -161,7 +173,7 @@ class Change:
 
 
 def make_way_for_preset(content: Content, name: str, entry: Content) -> list[str]:
-    """A push writes out the values that it guessed, and they would outrank a later preset."""
+    """A push writes out a guess that no preset names, and that would outrank a later one."""
     section = f"models.{name}.preprocess"
     preprocess = entry.get("preprocess") or {}
     if (

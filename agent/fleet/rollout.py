@@ -222,6 +222,8 @@ class Rollout:
         self, delivery: Delivery, plan: PlannedOverlay, header: Content, waiting: PushMessage | None
     ) -> list[str]:
         options, device, notes = self._options, delivery.device, list(plan.notes)
+        if header.get("shadow") and not device.status:
+            raise NotYet("a shadow waits until it has connected, as release 0.1 would skip it")
         if reason := misfit(device, plan.content, header):
             if options.dry_run or options.whole_fleet or "shadow" in header:
                 raise Failure(reason)

@@ -6,7 +6,7 @@ from agent.config.overlay import MAX_SHADOW_SECONDS, Conditions
 from agent.fleet import history
 from agent.fleet.change import PlannedOverlay
 from agent.fleet.devices import Device
-from agent.fleet.signer import Content, PushMessage, Signer, read_unverified
+from agent.fleet.signer import Content, PushMessage, Signer
 from agent.support.errors import Failure, InputError
 
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
@@ -62,11 +62,7 @@ class Promote:
         if not status or not status.id or status.id != status.active_id:
             ended = f"; its last push was {status.state}" if status and status.state else ""
             raise Failure(f"it has nothing in shadow{ended}")
-        # The first release cannot read a document that asked for a shadow, even once it is over.
-        in_force = read_unverified(device.active)
-        return PlannedOverlay(
-            active, active, promotes=bool(in_force and in_force.overlay.header.shadow)
-        )
+        return PlannedOverlay(active, active)
 
     def origin(self, device: Device, signer: Signer, content: Content) -> Content | None:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from agent.config.overlay import MAX_VERSION, Overlay, parse_overlay, read_overlay
+from agent.config.overlay import MAX_VERSION, Overlay, parse_overlay, read_overlay, tuck_shadow
 from agent.fleet.devices import Device
 from agent.messages.updates import Code, PushState, Standing
 from agent.support.errors import EdgesightError, Failure, InputError
@@ -160,6 +160,8 @@ class Signer:
             **content,
         }
         overlay = read_overlay(data)
+        if "shadow" in data:
+            overlay = read_overlay(data := tuck_shadow(data, overlay.header))
         document = json.dumps(data, separators=(",", ":"))
         signature = sign(document.encode(), self._key) if self._key else None
         return PushMessage(push_id(document), overlay, wrap(document, signature))

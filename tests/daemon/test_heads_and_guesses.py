@@ -75,7 +75,7 @@ def pushed(path, *assignments):
 
 def test_a_push_writes_out_guesses_in_words_that_the_first_release_knows(tmp_path):
     entry, notes = pushed(mobilenet(tmp_path))
-    assert entry["preprocess"] == {"mean": 0, "std": 255, "color": "rgb", "fit": "stretch"}
+    assert entry["preprocess"] == {"preset": "unit", "fit": "stretch"}
     assert {f"models.*.preprocess.{key}" for key in entry["preprocess"]} <= FIRST_RELEASE
     assert "assumed mean 0, std 255" in notes[0] and "fixes the guessed" in notes[-1]
     entry, _ = pushed(mobilenet(tmp_path), "models.default.preprocess.preset=caffe")
@@ -93,8 +93,8 @@ def test_written_out_heads_read_as_the_guessed_ones_did(tmp_path):
     assert pinned.find(frame()) == load(path, heads={"kind": {"labels": [*"abc"]}}).find(frame())
 
 
-def test_a_later_preset_replaces_what_was_written_out(tmp_path):
-    entry, _ = pushed(mobilenet(tmp_path))
+def test_a_later_preset_replaces_what_was_written_out():
+    entry = {"preprocess": {"mean": 114, "std": 57, "color": "gray", "fit": "stretch"}}
     change = Change({"models": {"default": {"preprocess": {"preset": "caffe"}}}})
     content, notes = change._apply(None, {"models": {"default": entry}})
     assert content["models"]["default"]["preprocess"] == {"fit": "stretch", "preset": "caffe"}

@@ -15,7 +15,7 @@ def releases():
         missing("EDGESIGHT_RELEASED does not name the released version's virtual environment")
     return {
         "released": Release(Path(venv).absolute() / "bin/python"),
-        "current": Release(Path(sys.executable)),
+        "current": Release(Path(sys.executable), os.environ.get("PYTHONPATH", "")),
     }
 
 

@@ -13,20 +13,21 @@ ENVIRONMENT = {"PYTHONSAFEPATH": "1", "EDGESIGHT_KEY_PASSWORD": "upgrade"}
 
 
 class Release:
-    def __init__(self, python):
+    def __init__(self, python, python_path=""):
         self.python = python
+        self.environment = ENVIRONMENT | {"PYTHONPATH": python_path}
         self.program = [python, "-m", "agent"]
 
-    def run(self, *arguments):
-        """What a command prints. It must succeed."""
+    def run(self, *arguments, status=0):
+        """What a command prints. It must end with this status."""
         done = subprocess.run(
             [*self.program, *map(str, arguments)],
-            env=os.environ | ENVIRONMENT,
+            env=os.environ | self.environment,
             capture_output=True,
             text=True,
             timeout=2 * PATIENCE,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
 
@@ -44,7 +45,6 @@ class Site:
         own = colour_classifier(folder / "own.tflite")
         release.run("keygen", "-o", folder)
         release.run("teach", folder / "pictures", "--backbone", own, "-o", self.taught)
-        daemon.env |= ENVIRONMENT
         daemon.configure(
             updates={"trusted_keys": [folder / "edgesight.pub"], "probation": 0.2},
             homeassistant=True,
@@ -54,13 +54,26 @@ class Site:
 
     def start(self, release):
         self.daemon.program = release.program
+        self.daemon.env |= release.environment
         self.daemon.start()
 
-    def tool(self, release, *arguments):
-        return release.run(*arguments, "--broker", self.broker.url)
+    def tool(self, release, *arguments, status=0):
+        return release.run(*arguments, "--broker", self.broker.url, status=status)
 
-    def change(self, release, command, *arguments):
-        self.tool(release, command, self.daemon.id, "--key", self.key, *arguments)
+    def change(self, release, command, *arguments, status=0):
+        signed = (command, self.daemon.id, "--key", self.key)
+        return self.tool(release, *signed, *arguments, status=status)
+
+    def _retained(self, rest):
+        topic = self.daemon.topic(rest)
+        return self.broker.subscriber(topic).wait(topic)
+
+    def status(self):
+        return self._retained("config/status")
+
+    def overlay(self):
+        document = json.loads(self._retained("config/active")["document"])
+        return {key: document[key] for key in ("models", "cameras") if key in document}
 
     def wait_new(self, rest, condition):
         return self.listener.wait_new(self.daemon.topic(rest), condition)

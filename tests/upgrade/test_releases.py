@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.harness.waiting import wait_until
-from tests.upgrade.releases import ENVIRONMENT
 
 pytestmark = pytest.mark.upgrade
 BOTH_WAYS = [("released", "current"), ("current", "released")]
@@ -19,7 +18,7 @@ BACKLOG = 10
 
 def test_the_two_are_different_code(releases):
     command = [releases["released"].python, "-c", "import agent; print(agent.__file__)"]
-    found = subprocess.check_output(command, env=ENVIRONMENT, text=True)
+    found = subprocess.check_output(command, env=releases["released"].environment, text=True)
     assert found.startswith(str(releases["released"].python.parents[1]))
 
 
