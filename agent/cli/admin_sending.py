@@ -9,13 +9,18 @@ import click
 from agent.cli.options import FILE, F, Number, mqtt_settings
 from agent.cli.passwords import ask_password
 from agent.cli.rollout_view import Lines, choose_view
-from agent.cli.sending import OUTCOMES, device_options, run_until_signal, waiting_options
+from agent.cli.sending import (
+    OUTCOMES,
+    device_options,
+    read_device_options,
+    run_rollout,
+    waiting_options,
+)
 from agent.config.overlay import MAX_VERSION
 from agent.fleet.admin_rollout import AdminChange, AdminOptions, AdminRollout, AdminSigner
-from agent.fleet.broker import open_broker
-from agent.fleet.devices import check_names, select
+from agent.fleet.broker import Broker
+from agent.fleet.devices import select
 from agent.fleet.keys import read_secret_key
-from agent.fleet.rollout import PENDING
 from agent.fleet.stages import parse_amount, parse_stages
 from agent.messages.admin import MAX_WITHIN_SECONDS
 from agent.support.errors import InputError
@@ -65,9 +70,7 @@ def send_admin(
     options: dict[str, Any], make_change: Callable[[AdminSigner, Lines], AdminChange]
 ) -> NoReturn:
     """Without `stages` and `max_failures` among the options, every device gets it at once."""
-    names, groups = check_names(options["devices"]), options["groups"]
-    if not (names or groups):
-        raise InputError("expected a DEVICE or --group, found neither")
+    names, groups = read_device_options(options)
     if not options["key"]:
         raise InputError("--key: expected an admin's secret key, found none")
     rollout_options = AdminOptions(
@@ -81,25 +84,11 @@ def send_admin(
     view = choose_view(options["as_json"])
     change = make_change(signer, view)
 
-    rollout: AdminRollout | None = None
+    async def make(broker: Broker) -> AdminRollout:
+        devices = await select(broker, names, groups)
+        return AdminRollout(broker, devices, change, signer, rollout_options, view)
 
-    async def run() -> None:
-        nonlocal rollout
-        async with open_broker(mqtt) as broker:
-            devices = await select(broker, names, groups)
-            rollout = AdminRollout(broker, devices, change, signer, rollout_options, view)
-            await rollout.run()
-
-    try:
-        interrupted = run_until_signal(run())
-    finally:
-        view.close()
-    if rollout is None:
-        raise click.Abort
-    status = rollout.exit_status
-    if interrupted:
-        view.note("interrupted: what was sent stays on the broker")
-        status = status or PENDING
+    status, rollout = run_rollout(mqtt, make, view)
     outcome = "dry_run" if options["dry_run"] else OUTCOMES[status]
     view.finish([delivery.record() for delivery in rollout.deliveries], outcome)
     sys.exit(status)

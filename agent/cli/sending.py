@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import click
 
@@ -31,6 +31,16 @@ OUTCOMES = {DONE: "done", FAILED: "failed", PENDING: "pending"}
 Choose = Callable[[Broker], Awaitable[tuple[list[Device], RolloutOptions]]]
 
 
+class _Runnable(Protocol):
+    @property
+    def exit_status(self) -> int: ...
+
+    async def run(self) -> None: ...
+
+
+R = TypeVar("R", bound=_Runnable)
+
+
 def sending_options(function: F) -> F:
     return device_options(signing_options(function))
 
@@ -44,6 +54,13 @@ def device_options(function: F) -> F:
     ):
         function = option(function)
     return function
+
+
+def read_device_options(options: dict[str, Any]) -> tuple[list[str], Collection[str]]:
+    names, groups = check_names(options["devices"]), options["groups"]
+    if not (names or groups):
+        raise InputError("expected a DEVICE or --group, found neither")
+    return names, groups
 
 
 def waiting_options(function: F) -> F:
@@ -188,9 +205,7 @@ def send(
 
 def send_to_each(goal: Goal, options: dict[str, Any]) -> NoReturn:
     """With `sending_options` alone. One device's failure does not hold up the others."""
-    names, groups = check_names(options["devices"]), options["groups"]
-    if not (names or groups):
-        raise InputError("expected a DEVICE or --group, found neither")
+    names, groups = read_device_options(options)
     mqtt = mqtt_settings(options["broker"], options["config"])
     rollout_options = RolloutOptions(
         goal,
@@ -221,15 +236,16 @@ def run_until_signal(work: Coroutine[Any, Any, None]) -> bool:
     return asyncio.run(run())
 
 
-def roll_out(mqtt: MqttSettings, choose: Choose, view: Lines) -> tuple[int, Rollout]:
-    """Run a rollout and report on it. Returns the exit status too."""
-    rollout: Rollout | None = None
+def run_rollout(
+    mqtt: MqttSettings, make: Callable[[Broker], Awaitable[R]], view: Lines
+) -> tuple[int, R]:
+    """Run a rollout of either kind, until it ends or a signal comes. Gives its exit status."""
+    rollout: R | None = None
 
     async def run() -> None:
         nonlocal rollout
         async with open_broker(mqtt) as broker:
-            devices, options = await choose(broker)
-            rollout = Rollout(broker, devices, options, view)
+            rollout = await make(broker)
             await rollout.run()
 
     try:
@@ -242,6 +258,16 @@ def roll_out(mqtt: MqttSettings, choose: Choose, view: Lines) -> tuple[int, Roll
     if interrupted:
         view.note("interrupted: what was sent stays on the broker")
         status = status or PENDING
+    return status, rollout
+
+
+def roll_out(mqtt: MqttSettings, choose: Choose, view: Lines) -> tuple[int, Rollout]:
+    """Run a rollout and report on it. Returns the exit status too."""
+
+    async def make(broker: Broker) -> Rollout:
+        return Rollout(broker, *await choose(broker), view)
+
+    status, rollout = run_rollout(mqtt, make, view)
     report(rollout, status, view)
     return status, rollout
 
