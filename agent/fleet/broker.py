@@ -55,6 +55,8 @@ class Broker:
         self.prefix = link.mqtt.prefix
         #: Grows at each disconnection, so that a reader can tell that it may have missed something.
         self.interruptions = 0
+        #: Grows whenever the broker shows that it has dropped messages for want of room.
+        self.overflows = 0
         self._allowed: float = SAFE_SUBSCRIPTIONS
         self._tried_many = False
         self._followed: set[str] = set()
@@ -114,6 +116,9 @@ class Broker:
         return False
 
     async def _listen_to_all(self, handlers: Mapping[str, Handler]) -> Grants:
+        if self._round_trip == math.inf:
+            # Timed behind a flood of messages, it would make every `settle` wait for seconds.
+            await self.catch_up()
         grants = {}
         for position, (topic, handler) in enumerate(handlers.items(), 1):
             grants[topic] = self.listen(topic, handler)
@@ -143,6 +148,7 @@ class Broker:
                     # With a client's queue full, Mosquitto drops its answers too.
                     grants.append(self._ask())
             if interruptions == self.interruptions:
+                self.overflows += not grants[0].done()
                 self._round_trip = min(self._round_trip, time.monotonic() - asked)
                 return
 

@@ -23,6 +23,8 @@ MAX_DEVICES = 200_000
 MAX_PAYLOAD_BYTES = MAX_ENVELOPE_BYTES
 #: A wildcard that gives this many messages may have been cut short by the broker's queue.
 QUEUE_LENGTH = 1000
+#: A connection takes more at once as it warms up.
+MAX_ROLL_CALLS = 4
 
 STATUS, STATE = "status", "state"
 CONFIG_STATUS, CONFIG_SET = "config/status", "config/set"
@@ -160,12 +162,31 @@ async def look_up(broker: Broker, devices: Collection[Device], kind: str) -> int
     return len(found)
 
 
+async def _read_all(broker: Broker, kind: str) -> dict[str, bytes]:
+    """Other kinds can be made up by name, but only `status` tells the names.
+
+    MQTT never says that a list was cut. A full queue may drop an answer too, and seldom cuts two
+    lists at the same place.
+    """
+    found: dict[str, bytes] = {}
+    for _ in range(MAX_ROLL_CALLS):
+        before, overflows = found.keys(), broker.overflows
+        found = await broker.read([broker.topics("+").below(kind)], _bounded)
+        steady = found.keys() == before if before else len(found) < QUEUE_LENGTH
+        if kind != STATUS or (steady and overflows == broker.overflows):
+            return found
+    raise Failure(
+        f"the broker's list of devices is incomplete at {len(found):,}: try again if many are "
+        "just connecting, or raise its queue for a client (Mosquitto's max_queued_messages)"
+    )
+
+
 async def survey(broker: Broker, kinds: Iterable[str]) -> list[Device]:
     """Every device that has one of these topics, sorted by name."""
     devices: dict[str, Device] = {}
     crowded: dict[str, set[str]] = {}
     for kind in kinds:
-        found = await broker.read([broker.topics("+").below(kind)], _bounded)
+        found = await _read_all(broker, kind)
         payloads = {device_of(broker.prefix, topic): found[topic] for topic in found}
         for name in filter(_NAME.fullmatch, payloads):
             devices.setdefault(name, Device(name)).hear(kind, payloads[name])

@@ -6,9 +6,11 @@ import io
 import json
 from contextlib import redirect_stdout
 
+import pytest
+
 from agent.cli.rollout_view import Lines, LiveTable
 from agent.config.mqtt import MqttSettings
-from agent.fleet.broker import open_broker
+from agent.fleet.broker import Broker, open_broker
 from agent.fleet.delivery import Delivery, SentPush
 from agent.fleet.devices import Device
 from agent.fleet.signer import Signer
@@ -75,6 +77,51 @@ def test_listing_is_complete_past_mosquittos_queue(make_broker):
     assert len(names(listed)) == 1200
 
 
+@pytest.mark.parametrize(
+    ("counts", "overflows", "listed"),
+    [
+        ([1100, 1200, 1200], 0, 1200),
+        ([1100, 1150, 1120, 1200], 0, None),
+        ([50, 50, 50, 50], 1, None),
+    ],
+)
+def test_a_list_that_the_broker_cut_short_is_not_taken_for_whole(
+    broker, monkeypatch, counts, overflows, listed
+):
+    """Loopback's buffers are too large for a real queue to overflow with so few bytes."""
+    lengths = iter(counts)
+
+    async def read(opened, filters, keep):
+        if list(filters) != ["edgesight/+/status"]:
+            return {}
+        opened.overflows += overflows
+        return {f"edgesight/d{number}/status": b"offline" for number in range(next(lengths))}
+
+    monkeypatch.setattr(Broker, "read", read)
+    ran = run("fleet", "--broker", broker.url, "--json")
+    if listed:
+        assert len(names(ran)) == listed
+    else:
+        assert (ran.status, ran.output) == (1, "")
+        assert "max_queued_messages" in ran.error
+
+
+def test_the_round_trip_is_timed_before_any_retained_message_is_asked_for(broker):
+    async def asked():
+        async with open_broker(MqttSettings(url=broker.url)) as opened:
+            subscribe, topics = opened.link.subscribe, []
+
+            def noting(topic, *rest, **options):
+                topics.append(topic)
+                return subscribe(topic, *rest, **options)
+
+            opened.link.subscribe = noting
+            await opened.read(["edgesight/+/status"])
+            return topics
+
+    assert asyncio.run(asked()).index("edgesight/+/status") > 0
+
+
 def test_an_answer_that_a_full_queue_dropped_is_asked_for_again(make_broker):
     async def catch_up():
         async with open_broker(MqttSettings(url=make_broker().start().url)) as broker:
@@ -86,9 +133,9 @@ def test_an_answer_that_a_full_queue_dropped_is_asked_for_again(make_broker):
 
             broker.link.subscribe = unanswered
             await broker.catch_up()
-            return broker.interruptions
+            return broker.interruptions, broker.overflows
 
-    assert asyncio.run(catch_up()) == 0
+    assert asyncio.run(catch_up()) == (0, 1)
 
 
 def test_junk_on_the_broker_breaks_nothing_and_stays_text(make_broker):
