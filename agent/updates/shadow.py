@@ -84,6 +84,8 @@ class ShadowCheck:
         self._elapsed = stored.elapsed
         self._tallies = {name: _Tally(stored.models.get(name)) for name in sorted(models)}
         self._heard_at: float | None = None
+        self._due_since: float | None = None
+        self._answered_since_due = False
 
     @property
     def status(self) -> ShadowStatus:
@@ -99,6 +101,12 @@ class ShadowCheck:
     def too_few_frames(self) -> list[str]:
         return [name for name, tally in self._tallies.items() if tally.frames < MIN_COMPARED_FRAMES]
 
+    def is_over(self, hang_seconds: float) -> bool:
+        """It ends with one more frame, or with time enough for the worker to notice a hang."""
+        if self._due_since is None:
+            return False
+        return self._answered_since_due or self._elapsed - self._due_since > hang_seconds
+
     def observe(self, report: ShadowReport, now: float) -> None:
         if report.version != self._version:
             return
@@ -110,6 +118,9 @@ class ShadowCheck:
         for frame in report.frames:
             if tally := self._tallies.get(frame.model):
                 tally.add(frame)
+        if self.time_is_up and not self.too_few_frames:
+            self._due_since = self._due_since or self._elapsed
+            self._answered_since_due |= bool(report.frames)
 
     def worker_failed(self, reason: str, blame_model: bool) -> None:
         self._heard_at = None

@@ -42,7 +42,7 @@ async def run_in_shadow(
 
     try:
         await switcher.begin_shadow(replace(saved.good, shadow=plan), check)
-        while not (check.problem or (check.time_is_up and not check.too_few_frames)):
+        while not (check.problem or check.is_over(candidate.settings.inference.timeout)):
             if (now := time.monotonic()) >= report_at:
                 remember()
                 if now >= save_at:
@@ -55,15 +55,16 @@ async def run_in_shadow(
     finally:
         # Also when cancelled, for a reload or a clean stop to go on from.
         remember()
+    # The worker lets go of the shadow's copy before it loads the model for good. After a crash
+    # this must come first, or the next worker would start with the same shadow.
+    await switcher.settle(saved.good)
     if check.problem:
         raise check.problem
     check.judge(header.conditions)
-    # The worker lets go of the shadow's copy before it loads the model for good.
-    await switcher.settle(saved.good)
 
 
 def _remark(check: ShadowCheck) -> tuple[Code | None, str | None]:
-    if not check.time_is_up:
+    if not (check.time_is_up and check.too_few_frames):
         return None, None
     names = ", ".join(check.too_few_frames)
     return Code.NO_FRAMES, f"the time in shadow is up, but {names} has had too few frames to judge"

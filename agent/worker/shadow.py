@@ -24,6 +24,7 @@ from agent.model.findings import Findings
 from agent.model.loading import Model
 from agent.support.errors import EdgesightError, Failure, one_line
 from agent.video.frames import arrange, least_source_size
+from agent.worker.channel import exit_at_once
 from agent.worker.jobs import FinishedJob
 from agent.worker.models import ModelSet
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 #: Of one core, for all cameras and models together.
 CPU_SHARE = 0.25
 LEAST_GAP_SECONDS = 0.05
+CHECK_SECONDS = 0.5
 
 Timed = tuple[Findings | None, float]
 
@@ -60,7 +62,9 @@ class Shadow:
         self._offered = threading.Condition()
         self._stopped = threading.Event()
         self._saved_at: dict[str, float] = {}
-        threading.Thread(target=self._run, name="shadow", daemon=True).start()
+        self._began = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="shadow", daemon=True)
+        self._thread.start()
 
     def offer(self, camera: str, finished: FinishedJob, milliseconds: float) -> None:
         with self._offered:
@@ -71,13 +75,29 @@ class Shadow:
         self._stopped.set()
         with self._offered:
             self._offered.notify()
+        threading.Thread(target=self._see_out, name="shadow-end", daemon=True).start()
+
+    def _see_out(self) -> None:
+        """A hung model would keep its core and its memory, or the Edge TPU, for ever."""
+        while self._thread.is_alive():
+            if stuck := self._stuck(time.monotonic()).stuck:
+                log.error("the pushed %s, so the worker ends", stuck)
+                exit_at_once(1)
+            self._thread.join(CHECK_SECONDS)
+
+    def _stuck(self, now: float) -> Heartbeat:
+        self._model_set.report(own := Heartbeat(), now)
+        limit = self.plan.settings.updates.test_timeout * len(self.plan.models)
+        if now - self._began > limit and not (own.stuck or self._models or self._error):
+            own.hung_model = ", ".join(sorted(self.plan.models))
+            own.stuck = f"model {own.hung_model} did not load in {limit:g} s"
+        return own
 
     def report(self, heartbeat: Heartbeat, now: float) -> None:
         """Hands over each compared frame once."""
         frames = [self._compared.popleft() for _ in range(len(self._compared))]
         heartbeat.shadow = ShadowReport(self.plan.version, bool(self._models), self._error, frames)
-        self._model_set.report(own := Heartbeat(), now)
-        if own.stuck:
+        if (own := self._stuck(now)).stuck:
             heartbeat.stuck, heartbeat.hung_model = f"the pushed {own.stuck}", own.hung_model
 
     def _run(self) -> None:
