@@ -87,6 +87,9 @@ def compare(fleet: FleetFile, device: Device) -> DeviceDiff:
     except NotYet as error:
         diff.problem = str(error)
         return diff
+    if device.version and not (device.status or device.active):
+        diff.problem = "it runs an overlay that this login cannot read, or the broker has lost"
+        return diff
     found = content_of(device.active) if in_step(device) else None
     if found is None:
         diff.problem = "the overlay in force cannot be read from config/active"

@@ -131,6 +131,13 @@ def test_a_new_model_says_only_what_it_really_drops():
     assert (again.content, again.notes) == (tuned, ())
 
 
+def test_an_overlay_that_the_login_cannot_read_is_not_taken_for_empty(tmp_path):
+    hidden = Device("line2", True, Report("plant", config_version=3))
+    diff = compare(read(tmp_path, FLEET), hidden)
+    assert (diff.same, diff.differences) == (False, [])
+    assert "this login cannot read" in diff.problem
+
+
 def test_a_guess_never_outranks_what_was_said(tmp_path, monkeypatch):
     def guess(entry, _):
         entry["preprocess"] = {"mean": 127.5, "std": 127.5}
