@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from contextlib import closing
 from pathlib import Path
 
 from agent.analysis.analyser import Analyser
@@ -14,7 +15,7 @@ from agent.config.settings import InferenceSettings
 from agent.events.scene import Scene
 from agent.model.loading import load_model
 from agent.video.frames import Frame
-from agent.video.sources.media import iter_media
+from agent.video.sources.video import VideoFile
 from benchmarks.rig import Figure
 
 #: F1 on every frame.
@@ -73,18 +74,23 @@ def f1(total):
     return 2 * total["right"] / (total["true"] + total["counted"])
 
 
+def captured(path):
+    """Frames as the daemon has them, which are scaled before their colours are converted."""
+    with closing(VideoFile(path)) as video:
+        while video.grab():
+            pixels, clock = video.retrieve(None), video.position
+            yield Frame(pixels, pixels.size, video.number, clock, clock, clock, packet=video.packet)
+
+
 def score(zoo, name, cache):
     """The model runs once. The low rate is replayed from each possible first frame, and pooled."""
     settings = ModelSettings(path=str(zoo / "models" / name / "model.tflite"), classes=("person",))
-    model = load_model(settings, InferenceSettings(tune=False), cache)
+    model = load_model(settings, InferenceSettings(), cache)
     analyser, every, low = Analyser(model, CAMERA), Counter(), Counter()
     for video in sorted((zoo / "tracks").glob("*.mp4")):
-        frames = []
-        for _, index, clock, image in iter_media([video]):
-            frame = Frame(image, image.shape[1::-1], index, clock, clock, clock)
-            frames.append((clock, frame.size, analyser.analyse(frame)))
+        frames = [(frame.clock, frame.size, analyser.analyse(frame)) for frame in captured(video)]
         fps = (len(frames) - 1) / (frames[-1][0] - frames[0][0])
-        truths = true_crossings(video.with_suffix(".txt"), frame.size[0], fps)
+        truths = true_crossings(video.with_suffix(".txt"), frames[0][1][0], fps)
         every += tally(truths, counted_crossings(frames, model.spec))
         step = round(fps / LOW_RATE)
         for first in range(step):
