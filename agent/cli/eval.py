@@ -64,6 +64,8 @@ def command(
     old = load_safely(old_settings, inference) if old_settings else None
     for warning in filter(None, (*loaded.spec.warnings, loaded.fallback)):
         note(f"warning: {warning}")
+    for warning in filter(None, (*old.spec.warnings, old.fallback) if old else ()):
+        note(f"warning: the old model: {warning}")
     with progress_bar("pictures", data_set.count) as update:
         measured = evaluate(loaded, old, data_set, lambda: update(advance=1))
     if as_json:

@@ -282,3 +282,13 @@ def test_map_agrees_with_pycocotools_on_real_frames(zoo, tmp_path):
     report = json.loads(run(weights, tmp_path / "coco.json", "--set", "classes=[person]", "--json"))
     assert report["map50"] > 0.4
     assert [report["map"], report["map50"]] == pytest.approx(reference(listing, found), abs=0.005)
+
+
+def test_what_was_assumed_of_the_old_model_is_said(colours, tmp_path):
+    model = colour_classifier(tmp_path / "model.tflite")
+    builder = GraphBuilder()
+    means = builder.mean(builder.input((1, 16, 16, 3)))
+    bare = save(tmp_path / "bare.tflite", builder.finish(builder.softmax(means)))
+    old = ["--against", str(bare), "--against-set", "labels=[red, green, blue]"]
+    arguments = [str(model), str(colours), *old, "--no-tune"]
+    assert "warning: the old model: assumed" in CliRunner().invoke(command, arguments).stderr
