@@ -48,7 +48,11 @@ def kill_and_finish(site, step):
         return active and len(site.stored_files()) <= 4 and not list(site.store.rglob("*.tmp"))
 
     wait_until(lambda: site.daemon.process.poll() or finished(), "the kill or the end")
-    (site.folder / "kill").unlink(missing_ok=True)
+    try:
+        (site.folder / "kill").unlink()
+    except FileNotFoundError:
+        # The daemon has taken the order, and may not be dead yet.
+        site.daemon.wait()
     if killed := site.daemon.process.poll() == -signal.SIGKILL:
         site.daemon.start()
     site.reaches(push, "active")
