@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -39,6 +40,7 @@ class Outgoing:
     #: How often the broker has ignored it, or asked for patience.
     setbacks: int = 0
     outcome: Outcome | None = None
+    made: float = field(default_factory=time.monotonic)
     number: int = field(default_factory=itertools.count().__next__)
 
     def finish(self, outcome: Outcome) -> None:

@@ -22,6 +22,8 @@ MAX_IGNORED = 1000
 DOUBTFUL_SECONDS = 3.0
 #: An urgent message passes none of the first few, so that without a backlog order is kept.
 NEVER_PASSED = 4
+#: Until the queue is this far behind, subscribers see every value of a retained topic.
+BEHIND_SECONDS = 2.0
 
 
 class Learnt:
@@ -76,7 +78,7 @@ class _Flight:
 
 
 class Sender:
-    """First in, first out, but for urgent messages, and retained ones that replace older ones."""
+    """First in, first out, but for urgent messages, and retained ones in a backlog."""
 
     def __init__(self, connection: Connection, learnt: Learnt) -> None:
         self._loop = asyncio.get_running_loop()
@@ -110,7 +112,8 @@ class Sender:
         older = self._newest.get(message.topic) if message.retain else None
         if message.retain:
             self._newest[message.topic] = message
-        if older and not older.outcome and older in self._queue:
+        behind = self._queue and message.made - self._queue[0].made > BEHIND_SECONDS
+        if behind and older and not older.outcome and older in self._queue:
             self._queue[self._queue.index(older)] = message
             older.give_way_to(message)
         elif message.urgent:

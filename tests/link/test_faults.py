@@ -247,6 +247,20 @@ async def test_the_newest_retained_message_is_kept_under_a_quota(tmp_path, proto
         assert broker.retained == {"config/status": b"39", "status": b"offline"}
 
 
+@pytest.mark.parametrize("behind", [False, True])
+@in_loop
+async def test_retained_values_are_skipped_only_in_a_backlog(tmp_path, monkeypatch, behind):
+    monkeypatch.setattr(sender, "BEHIND_SECONDS", -1 if behind else 60)
+    with HostedBroker(HIVEMQ) as broker:
+        async with running(tmp_path, broker.url, protocol="5") as device:
+            await until(lambda: broker.retained.get("status"))
+            for number in range(200):
+                device.link.retain("summary", b"%d" % number)
+            await until(lambda: broker.retained.get("summary") == b"199")
+    sent = [int(payload) for topic, payload in broker.accepted if topic == "summary"]
+    assert sent == sorted(sent) and (len(sent) < 200) == behind
+
+
 @in_loop
 async def test_a_retained_message_that_was_acknowledged_late_is_sent_again(tmp_path, monkeypatch):
     monkeypatch.setattr(sender, "DOUBTFUL_SECONDS", 0.1)
