@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.model.families.registry import make_decoder
+from agent.model.families.registry import DECODERS, make_decoder
 from agent.model.findings import Finding, Findings
+from agent.model.keypoints import SingleFigure
 from agent.model.preprocess.preprocessor import Placement, Preprocessor, covered
 from agent.model.spec import ModelSpec, Origin, Value
 from agent.runtime.engine import Engine
@@ -65,7 +66,10 @@ def window_step(spec: ModelSpec, graph: Graph) -> int:
 
 def could_fit(spec: ModelSpec) -> bool:
     behaviour = spec.task.behaviour
-    return spec.fit.value.startswith("letterbox") and behaviour.tracked and not behaviour.by_pixel
+    finds_objects = behaviour.tracked and not behaviour.by_pixel
+    # These weigh the whole input to choose their one figure, so its points would move.
+    one_figure = issubclass(DECODERS.get(spec.decoder.value, object), SingleFigure)
+    return spec.fit.value.startswith("letterbox") and finds_objects and not one_figure
 
 
 def window_for(spec: ModelSpec, step: int, size: tuple[int, int]) -> Window:

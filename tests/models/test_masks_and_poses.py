@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from agent.events.drawing import annotate
+from agent.model.fitting import could_fit
 from tests.models.exports import RGB, Export, centre_pixel, found, frame, giving, load
 
 CLASSES = np.zeros((1, 32, 32), int)
@@ -71,6 +72,12 @@ def test_movenet_keypoints_undo_the_letterbox(tmp_path, dtype):
     assert (nose.name, nose.x, nose.y) == ("nose", 20, 10)
     assert (ankle.name, ankle.x, ankle.y) == ("right_ankle", 100, 70)
     assert (found(model), centre_pixel(model)) == ([("person", 0.8, (20, 10, 100, 70))], list(RGB))
+
+
+def test_a_single_figure_keeps_its_padding(tmp_path):
+    points = np.tile([0.6, 0.5, 0.8], (1, 1, 17, 1))
+    spec = load(giving(tmp_path, points, shape=(1, 192, 192, 3))).spec
+    assert spec.fit.value == "letterbox" and not could_fit(spec)
 
 
 def test_movenet_multipose_with_an_input_of_any_size(tmp_path):
