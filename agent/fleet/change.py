@@ -109,6 +109,18 @@ def _shorten_shape(content: Content, unset: str) -> list[str]:
     return []
 
 
+def _moved_by_crop(old: Content, new: Content) -> list[str]:
+    """Shapes are fractions of the crop. A push that gives them anew has thought of that."""
+    notes = []
+    for name, camera in (new.get("cameras") or {}).items():
+        before, after = (old.get("cameras") or {}).get(name) or {}, camera or {}
+        if before.get("crop") != after.get("crop") and all(
+            before.get(kind) == after.get(kind) for kind in ("zones", "lines", "masks")
+        ):
+            notes.append(f"any zones, lines and masks of cameras.{name} move with its new crop")
+    return notes
+
+
 @dataclass(frozen=True)
 class Change:
     patch: Content = field(default_factory=dict)
@@ -163,7 +175,8 @@ class Change:
                 if sha256:
                     entry = models[name] = self._without_guesses(entry, old)
                 notes += make_way_for_preset(content, name, entry)
-        return combine(content, {**patch, "models": models} if models else patch), tuple(notes)
+        content = combine(content, {**patch, "models": models} if models else patch)
+        return content, (*notes, *_moved_by_crop(base, content))
 
     def _without_guesses(self, entry: Content, old: Content) -> Content:
         """A guess must not overwrite what was set for the same model since."""

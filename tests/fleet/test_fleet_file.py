@@ -131,6 +131,14 @@ def test_a_new_model_says_only_what_it_really_drops():
     assert (again.content, again.notes) == (tuned, ())
 
 
+def test_a_new_crop_warns_of_the_shapes_that_it_moves():
+    def notes(**camera):
+        return Change({"cameras": {"front": camera}}).plan(device(), Signer(None)).notes
+
+    assert "move with its new crop" in notes(crop=[0.5, 0, 1, 1])[0]
+    assert notes(crop=[0.5, 0, 1, 1], lines={"gate": [[0, 0], [1, 1]]}) == notes(max_fps=2) == ()
+
+
 def test_an_overlay_that_the_login_cannot_read_is_not_taken_for_empty(tmp_path):
     hidden = Device("line2", True, Report("plant", config_version=3))
     diff = compare(read(tmp_path, FLEET), hidden)
