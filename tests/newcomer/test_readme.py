@@ -23,7 +23,7 @@ def own_files(laptop, zoo):
 
 
 def without_numbers(text):
-    return [re.sub(r"\d[\d,.]*", "0", line) for line in text.splitlines()]
+    return [re.sub(r"[0-9a-f]{6}-[0-9a-f]{6}|\d[\d,.]*", "0", line) for line in text.splitlines()]
 
 
 def assert_shows(output, sample):
