@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 #: Each has interpreters of its own.
 MAX_SHAPES = 3
 MAX_FITTED_BYTES = 128 * 1024 * 1024
+#: Pixels of padding that always stay. A model that sees none scores things at the edge lower.
+RIM = 4
 #: A finding with this score is real enough to prove a form by.
 REAL_SCORE = 0.4
 #: Its twin may be this much weaker, and must overlap it this much.
@@ -73,8 +75,10 @@ def could_fit(spec: ModelSpec) -> bool:
 
 
 def window_for(spec: ModelSpec, step: int, size: tuple[int, int]) -> Window:
-    """What a picture of this size covers, in whole steps."""
-    left, top, right, bottom = Window(*covered(spec, *size)).widened(step)
+    """What a picture of this size covers, with a rim of padding, in whole steps."""
+    left, top, right, bottom = covered(spec, *size)
+    rimmed = Window(max(left - RIM, 0), max(top - RIM, 0), right + RIM, bottom + RIM)
+    left, top, right, bottom = rimmed.widened(step)
     return Window(left, top, min(right, spec.picture.width), min(bottom, spec.picture.height))
 
 

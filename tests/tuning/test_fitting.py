@@ -197,6 +197,10 @@ def test_each_shape_is_fitted_once_and_gives_the_original_findings(device):
     assert shipped.variant == "shipped"
 
 
+def test_some_padding_stays_where_the_picture_ends_on_a_cell(device):
+    assert device.load().fitted_for(scene(640, 480)).window == Window(0, 16, SIDE, 240)
+
+
 def test_a_graph_that_needs_whole_cells_gets_them(device):
     (device.folder / "m.tflite").write_bytes(write_graph(detector(detectors.passthrough)))
     assert device.load().fitted_for(scene(360, 640)).window == Window(32, 0, 224, SIDE)
