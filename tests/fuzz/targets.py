@@ -10,6 +10,7 @@ from agent.config.model import ModelSettings
 from agent.config.overlay import read_address, read_document, read_overlay
 from agent.model.bundle import Bundle
 from agent.model.describe import ModelFile, describe_file
+from agent.model.fitting import could_fit, explain
 from agent.model.labels.files import parse_labels
 from agent.model.labels.matching import Background, fit_labels
 from agent.support.errors import InputError
@@ -60,6 +61,8 @@ def recognition(content):
         return  # these are run in a child process to learn their shapes
     file = ModelFile(path, len(content), "", model, read_metadata(model), read_archive(content))
     spec = describe_file(file, Bundle(path, {}), ModelSettings())
+    if could_fit(spec):
+        explain(spec, model)
     cut_backbone(model, spec.input.shape)
 
 

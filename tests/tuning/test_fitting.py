@@ -123,6 +123,14 @@ def test_a_trunk_that_is_not_understood_is_refused_and_inspect_says_why(block, r
     assert report["fitting"].startswith(f"runs as shipped: its operator {reason}")
 
 
+def test_a_shape_too_large_to_follow_is_refused_at_once():
+    graph = detector()
+    result = graph.tensors[heads(graph)[0]]
+    result.shape = (*result.shape[:3], 2**31 - 1)
+    with pytest.raises(NotRewritable, match="too large"):
+        cut_to_window(graph, WIDE)
+
+
 def test_stages_leave_out_only_the_boxes_of_scales_without_a_score():
     graph = detector()
     content, picture = write_graph(graph), tensor_of(scene(SIDE, SIDE), graph)

@@ -24,6 +24,8 @@ from agent.tflite.rewrite.common import NotRewritable
 
 #: Stands for "nothing here" among scores that have yet to go through a sigmoid.
 EMPTY_LOGIT = -30.0
+#: Following a tensor's positions takes memory, and a file can state any shape.
+MAX_VALUES, MAX_AXIS = 2**27, 2**23
 
 
 def cut_to_window(original: Graph, window: Window) -> Graph:
@@ -32,6 +34,10 @@ def cut_to_window(original: Graph, window: Window) -> Graph:
     After the last convolutions, a step that needs every cell, such as ranking or suppression,
     gets them padded back. Before them, such a step raises NotRewritable.
     """
+    for tensor in original.tensors:
+        sides = [max(length, 1) for length in tensor.shape]
+        if math.prod(sides) > MAX_VALUES or max(sides, default=1) > MAX_AXIS:
+            raise NotRewritable(f"it has a tensor of {list(tensor.shape)}, which is too large")
     return _Cutter(original, window).finish()
 
 
