@@ -49,7 +49,7 @@ def grid_strides(graph: Graph) -> dict[Operator, int]:
     height, width = (graph.tensors[graph.inputs[0]].shape[axis] for axis in picture_axes(graph))
     strides = {}
     for operator in graph.operators:
-        if operator.name in CONVOLUTIONS:
+        if operator.name in CONVOLUTIONS and operator.outputs:
             shape = graph.tensors[operator.outputs[0]].shape
             if len(shape) != 4 or min(shape[1:3]) < 2:
                 continue
