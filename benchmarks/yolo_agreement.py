@@ -24,12 +24,11 @@ EVERY = 30
 
 def analysers(model, cache):
     """As shipped, and fitted. A camera with lines also gives the findings down to 0.25."""
+    # Not every export names its classes, and people are counted by name.
+    settings = ModelSettings(path=str(model), labels="coco80")
     return [
-        Analyser(
-            load_model(ModelSettings(path=str(model)), InferenceSettings(tune=t, threads=1), cache),
-            CAMERA,
-        )
-        for t in (False, True)
+        Analyser(load_model(settings, InferenceSettings(tune=tune, threads=1), cache), CAMERA)
+        for tune in (False, True)
     ]
 
 
@@ -74,6 +73,7 @@ def measure(name, model, zoo, cache, every):
     if every > 1:
         return
     shipped, fitted = map(f1, totals)
+    assert shipped, f"{name} counted nobody, so there is nothing to compare"
     detail = f"{shipped:.3f} as shipped, {fitted:.3f} fitted"
     yield Figure(f"{name}: crossing F1 lost", round(shipped - fitted, 3), "", 0.01, False, detail)
 

@@ -134,7 +134,7 @@ class Fitter:
             return False
         with self._choosing:
             if self._forms[form.window] is form and not form.proven:
-                self._forms[form.window] = None
+                form.withdrawn, self._forms[form.window] = True, None
                 self._start(spec, form.window, image, form)
         return True
 
@@ -171,7 +171,8 @@ class Fitter:
                 result, shown = _judged(spec, result, placement, (width, height))
             choice = self._cache(window).store(result, proven=shown or doubted is not None)
             if doubted and result.content:
-                doubted.proven, self._forms[window] = True, doubted
+                doubted.proven, doubted.withdrawn = True, False
+                self._forms[window] = doubted
             else:
                 self._adopt(window, choice, result.content)
 

@@ -115,7 +115,8 @@ class Engine(InterpreterPool):
         opened = self._forms[runner]
         if is_new := form not in opened:
             # The whole input is seldom needed once a form is in use, and can be opened again.
-            opened.pop(None, None)
+            for unused in [each for each in opened if each is None or each.withdrawn]:
+                del opened[unused]
             layout = self.layout
             opened[form] = form.open(layout.runtime, layout.threads) if form else self._session()
         self.sessions[runner] = opened[form]

@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+import weakref
 from dataclasses import replace
 
 import cv2
@@ -282,6 +283,27 @@ def test_a_camera_has_answers_while_the_trial_runs(device):
     go.set()
     wait_until(lambda: model.variant == "fitted", "the trial")
     assert model.find(image).items == found.items
+
+
+@pytest.mark.parametrize("spoil", [lambda result: result, shifted], ids=["proven", "refused"])
+def test_only_the_interpreter_in_use_stays_open_after_a_proof(device, spoil):
+    assert not device.load().find(scene(640, 360, red=False))
+    go = threading.Event()
+    device.spoil = lambda result: go.wait(60) and spoil(result)
+    model, opened = device.load(fitting="background"), weakref.WeakSet()
+
+    def look(**options):
+        model.find(scene(640, 360, **options))
+        opened.add(model.engine.sessions[0])
+
+    look(red=False)
+    look()
+    [trial] = (thread for thread in threading.enumerate() if thread.name == "fitting")
+    go.set()
+    trial.join()
+    look()
+    assert model.variant == ("shipped" if spoil is shifted else "fitted")
+    assert list(opened) == model.engine.sessions
 
 
 def test_a_real_trial_fits_a_real_export(zoo, tmp_path, monkeypatch):

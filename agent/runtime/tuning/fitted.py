@@ -66,6 +66,8 @@ class Form:
         self.window = window
         #: It has given the original's findings, and not only the original's numbers.
         self.proven = proven
+        #: It is on trial again, or has failed that, so its interpreters can be closed.
+        self.withdrawn = False
         self._source: StoredModel | Stages = StoredModel(content, folder)
         self._classes, self._folder = classes, folder
 
