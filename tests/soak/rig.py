@@ -20,8 +20,10 @@ def colours(number):
 
 def _walk(away=14):
     """A shape that crosses the picture, then stays away long enough to be gone."""
-    yield from (blob_frame((left, 90, left + 60, 170)) for left in range(0, 260, 10))
-    yield from (blob_frame() for _ in range(away))
+    # Too dim to be found, but without it the device would report a black picture.
+    yard = numbered_picture(0) // 4
+    yield from (yard | blob_frame((left, 90, left + 60, 170)) for left in range(0, 260, 10))
+    yield from (yard for _ in range(away))
 
 
 class Rig:
