@@ -183,3 +183,9 @@ def test_the_buffer_stays_bounded_whatever_is_asked_or_sent():
     buffer.subscribe(lambda packet: None, 1e9)
     assert fill(buffer, range(20), packets.MAX_BUFFER_BYTES // 5) == [16, 17, 18, 19]
     assert fill(PacketBuffer(), range(packets.MAX_BUFFER_PACKETS + 9), key_every=10**9) == []
+
+
+def test_a_title_that_is_not_utf8_does_not_matter(tmp_path):
+    video = write_h264(tmp_path / "plain.mp4", map(numbered_picture, range(3)), 10)
+    remux(video, tmp_path / "titled.mkv", "-metadata", "title=café".encode("latin-1"))
+    assert [read_number(image) for image in pictures(tmp_path / "titled.mkv")] == [0, 1, 2]

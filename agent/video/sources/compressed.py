@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
 from time import monotonic
+from typing import Any
 
 import av
 
@@ -20,6 +21,10 @@ from agent.video.yuv import as_shown
 ASSUMED_FPS = 25.0
 #: A greater step between time stamps is a jump, as where recordings were joined.
 LONGEST_STEP_SECONDS = 60.0
+#: For `av.open`. PyAV 18 fails on a title that is not UTF-8; later ones have no such option.
+ANY_TITLE: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+)
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream | None:

@@ -9,6 +9,7 @@ import av
 
 from agent.support.errors import Failure
 from agent.video.sources.address import CameraAddress
+from agent.video.sources.compressed import ANY_TITLE
 from agent.video.sources.network import network_cause, tls_context
 from agent.video.sources.opencv import STALL_SECONDS
 
@@ -49,7 +50,7 @@ def open_stream(address: CameraAddress, ca_file: str | None) -> av.container.Inp
                 address.url(with_login=True),
                 container_options=options | attempt,
                 timeout=(max(deadline - time.monotonic(), 0.1), STALL_SECONDS + 1),
-                metadata_errors="ignore",
+                **ANY_TITLE,
             )
         except av.FFmpegError as error:
             cause = _FINAL_CAUSES.get(type(error))

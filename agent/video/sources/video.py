@@ -9,7 +9,12 @@ import av
 
 from agent.support.errors import InputError, one_line
 from agent.video.packets import PacketBuffer, VideoPacket
-from agent.video.sources.compressed import LONGEST_STEP_SECONDS, CompressedVideo, video_stream
+from agent.video.sources.compressed import (
+    ANY_TITLE,
+    LONGEST_STEP_SECONDS,
+    CompressedVideo,
+    video_stream,
+)
 from agent.video.sources.decoder import many_threads
 
 log = logging.getLogger(__name__)
@@ -116,7 +121,7 @@ def _open(path: Path) -> tuple[av.container.InputContainer, av.VideoStream]:
         raise InputError(one_line(error)) from None
     with suppress(av.FFmpegError):
         # With the prefix, no name reads as a protocol.
-        container = av.open(f"file:{path.absolute()}", metadata_errors="ignore")
+        container = av.open(f"file:{path.absolute()}", **ANY_TITLE)
         if stream := video_stream(container):
             return container, stream
         container.close()
