@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from agent.support.errors import InputError
+
 SYSTEM_CONFIG = Path("/etc/edgesight/config.yaml")
 SYSTEM_STATE = Path("/var/lib/edgesight")
 #: The service's sandbox shows nothing of these, unless the unit binds it.
@@ -12,7 +14,10 @@ HIDDEN_FROM_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 def _folder(systemd_variable: str, xdg_variable: str, below_home: str) -> Path:
     if from_systemd := os.environ.get(systemd_variable):
         return Path(from_systemd.split(":")[0])
-    return Path(os.environ.get(xdg_variable) or Path.home() / below_home) / "edgesight"
+    try:
+        return Path(os.environ.get(xdg_variable) or Path.home() / below_home) / "edgesight"
+    except RuntimeError:
+        raise InputError(f"expected HOME or {xdg_variable} to be set, found neither") from None
 
 
 def state_dir() -> Path:

@@ -147,6 +147,15 @@ def test_tools_take_several_brokers(arguments, hosts):
     assert [broker.address.hostname for broker in settings.brokers] == hosts
 
 
+def test_a_tool_reads_its_broker_as_a_user_without_a_home(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_STATE_HOME", "STATE_DIRECTORY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    config = tmp_path / "broker.yaml"
+    config.write_text("mqtt: {url: mqtt://a}")
+    assert mqtt_settings(None, config).brokers[0].address.hostname == "a"
+
+
 def test_check_names_every_broker_and_no_secret(tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text(
