@@ -1,5 +1,7 @@
 """What can go wrong. A new fault is one function under `@fault`, which may strike at any step."""
 
+import re
+
 FAULTS = {}
 
 
@@ -65,7 +67,8 @@ def read_only_disk(world):
 def flipped_bytes(world):
     if world.device.up and (name := world.disk.flip()):
         world.note(f"damaged {name}")
-        world.witness.damaged.add(name)
+        # A draft takes its damage along when it is renamed.
+        world.witness.damaged |= {name, re.sub(r"/\.(state\.\w+)\.\w+\.tmp$", r"/\1", name)}
 
 
 @fault(2)
