@@ -46,12 +46,13 @@ def open_stream(address: CameraAddress, ca_file: str | None) -> av.container.Inp
     deadline, causes = time.monotonic() + OPEN_SECONDS, []
     for attempt in attempts:
         try:
-            return av.open(
+            container: av.container.InputContainer = av.open(
                 address.url(with_login=True),
                 container_options=options | attempt,
                 timeout=(max(deadline - time.monotonic(), 0.1), STALL_SECONDS + 1),
                 **ANY_TITLE,
             )
+            return container
         except av.FFmpegError as error:
             cause = _FINAL_CAUSES.get(type(error))
             # FFmpeg's own word for an answer that never came is "invalid data".
