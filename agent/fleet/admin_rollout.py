@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import msgspec
 
 from agent.fleet.broker import Broker, not_kept
-from agent.fleet.chunks import upload
+from agent.fleet.chunks import Stalls, upload
 from agent.fleet.delivery import Delivery, Step
 from agent.fleet.devices import STATUS, Device, look_up
 from agent.fleet.rollout import DEFAULT_TIMEOUT_SECONDS, DONE, FAILED, PENDING
@@ -267,13 +267,15 @@ class AdminRollout:
                 delivery.standing = None
                 self._give_verdict(delivery, Step.FAILED, str(not_kept(self._topic(delivery))))
 
-    async def _upload(self, deliveries: Collection[AdminDelivery]) -> None:
+    async def _upload(
+        self, deliveries: Collection[AdminDelivery], *, everything: bool = False
+    ) -> None:
         files = self._change.files(deliveries)
-        if files and (sent := await upload(self._broker, files, self._view.uploading)):
+        if sent := await upload(self._broker, files, self._view.uploading, everything=everything):
             self._view.note(f"uploaded {sent:,} bytes")
 
     async def _wait(self, deliveries: Collection[AdminDelivery]) -> None:
-        deadline, next_repair = time.monotonic() + self._timeout, 0.0
+        deadline, next_repair, stalls = time.monotonic() + self._timeout, 0.0, Stalls()
         interruptions = self._broker.interruptions
         while (awaited := [d for d in deliveries if d.open]) and time.monotonic() < deadline:
             await asyncio.sleep(max(POLL_SECONDS, 2 * len(awaited) / POLLS_A_SECOND))
@@ -284,9 +286,11 @@ class AdminRollout:
                 await self._read_retained(awaited)
                 await self._post([d for d in awaited if d.open and not d.retained])
             lost = (Code.MISSING_CHUNK, Code.HASH_MISMATCH)
-            lacking = [d for d in awaited if d.standing and d.standing.code in lost]
+            lacking = {
+                d: d.standing.reason for d in awaited if d.standing and d.standing.code in lost
+            }
             if lacking and time.monotonic() > next_repair:
-                await self._upload(lacking)
+                await self._upload(lacking, everything=stalls.need_every_chunk(lacking.items()))
                 next_repair = time.monotonic() + 4 * REFRESH_SECONDS
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from agent.fleet.broker import Broker, NotTaken, not_kept
 from agent.messages.topics import CHUNK_BYTES, chunk_topic
@@ -16,10 +16,30 @@ def _digest(chunk: bytes | memoryview) -> bytes:
     return hashlib.sha256(chunk).digest()
 
 
+class Stalls:
+    """A cluster may keep a chunk on our node and lose it on a device's, where we cannot look."""
+
+    def __init__(self) -> None:
+        self._complaints: set[object] = set()
+        self._answered = False
+
+    def need_every_chunk(self, complaints: Iterable[object]) -> bool:
+        """When one stands from the last call. Only once, as a slow link gives the same sign."""
+        before, self._complaints = self._complaints, set(complaints)
+        if self._answered or before.isdisjoint(self._complaints):
+            return False
+        self._answered = True
+        return True
+
+
 async def upload(
-    broker: Broker, files: Mapping[str, bytes], progress: Callable[[int, int], None]
+    broker: Broker,
+    files: Mapping[str, bytes],
+    progress: Callable[[int, int], None],
+    *,
+    everything: bool = False,
 ) -> int:
-    """Send each chunk that the broker lacks or holds damaged. Returns the bytes sent."""
+    """Send each chunk that the broker lacks or holds damaged, or all. Returns the bytes sent."""
     chunks = [
         (chunk_topic(broker.prefix, sha256, index), memoryview(content)[at : at + CHUNK_BYTES])
         for sha256, content in files.items()
@@ -29,7 +49,7 @@ async def upload(
     done = sent = largest_kept = 0
     for first in range(0, len(chunks), WINDOW):
         window = dict(chunks[first : first + WINDOW])
-        held = await broker.read(window, _digest)
+        held = {} if everything else await broker.read(window, _digest)
         wanted = [(t, bytes(chunk)) for t, chunk in window.items() if held.get(t) != _digest(chunk)]
         # The largest goes first and alone, so that a limit on size is met once, and early.
         wanted.sort(key=lambda item: len(item[1]), reverse=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
 from agent.fleet.broker import Broker, Unreachable, not_kept
-from agent.fleet.chunks import upload
+from agent.fleet.chunks import Stalls, upload
 from agent.fleet.delivery import Delivery, SentPush, Step
 from agent.fleet.devices import (
     CONFIG_ACTIVE,
@@ -70,6 +70,7 @@ class PushSender:
         self._interruptions = broker.interruptions
         self._repair_waits = Backoff(2 * REFRESH_SECONDS, 300)
         self._next_repair = 0.0
+        self._stalls = Stalls()
 
     async def start(self, *, with_previous: bool) -> None:
         kinds = [STATUS, CONFIG_STATUS, CONFIG_SET, CONFIG_ACTIVE]
@@ -182,9 +183,10 @@ class PushSender:
         await self._watch.follow(awaited, CONFIG_STATUS)
         await self._watch.refresh(awaited, STATUS, CONFIG_SET)
         await self._notice_silence(awaited)
-        if time.monotonic() >= self._next_repair and any(map(_lacks_chunks, self._awaited)):
+        complaints = {(d, lack) for d in self._awaited if (lack := _lack_of_chunks(d))}
+        if complaints and time.monotonic() >= self._next_repair:
             self._next_repair = time.monotonic() + self._repair_waits.next()
-            await self._repair()
+            await self._repair(everything=self._stalls.need_every_chunk(complaints))
 
     async def _await_news(self, seconds: float) -> None:
         if self._watch.live:
@@ -196,9 +198,14 @@ class PushSender:
             await asyncio.sleep(max(POLL_SECONDS, len(self._awaited) / POLLS_A_SECOND))
             await self._watch.refresh([d.device for d in self._awaited], CONFIG_STATUS)
 
-    async def _repair(self) -> None:
-        if self._uploaded and (sent := await upload(self._broker, self._files, lambda *_: None)):
-            self._view.note(f"uploaded {sent:,} bytes that the broker had lost or damaged")
+    async def _repair(self, *, everything: bool = False) -> None:
+        if not self._uploaded:
+            return
+        if sent := await upload(self._broker, self._files, lambda *_: None, everything=everything):
+            why = "that the broker had lost or damaged"
+            if everything:
+                why = "again, as a device still waits for some"
+            self._view.note(f"uploaded {sent:,} bytes {why}")
 
     async def _recover(self) -> None:
         """A broker that restarts may come back with nothing, or with what it saved long ago."""
@@ -235,9 +242,12 @@ class PushSender:
             del self._just_ended[: len(ended)]
 
 
-def _lacks_chunks(delivery: Delivery) -> bool:
+def _lack_of_chunks(delivery: Delivery) -> str | None:
+    """In the device's words, which name the chunk."""
     standing = delivery.sent.standing if delivery.sent else None
-    return standing is not None and standing.code in (Code.MISSING_CHUNK, Code.HASH_MISMATCH)
+    if standing and standing.code in (Code.MISSING_CHUNK, Code.HASH_MISMATCH):
+        return standing.reason or standing.code
+    return None
 
 
 def _lost(delivery: Delivery) -> bool:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from agent.fleet.broker import Broker
 from agent.fleet.keys import write_key_pair
 from agent.support.files import sha256_of
 from agent.updates.envelope import push_id, wrap
@@ -108,6 +109,29 @@ def test_an_offline_device_waits_and_a_second_push_repairs_one_chunk(site):
     assert repaired.status == 0
     assert repaired.devices["porch"]["id"] == pending.devices["porch"]["id"]
     assert [message.topic for message in site.heard.on("edgesight/_files/#")[before:]] == [damaged]
+
+
+@pytest.mark.slow
+def test_a_chunk_that_only_the_node_of_the_operator_kept_is_sent_again(site, monkeypatch):
+    read, retain, on_our_node = Broker.read, Broker.retain, {}
+
+    async def retain_losing_one(broker, messages):
+        for topic, payload in messages:
+            if topic.endswith("/2") and not on_our_node:
+                on_our_node[topic] = payload
+            else:
+                await retain(broker, [(topic, payload)])
+
+    async def read_our_node(broker, filters, keep=bytes):
+        own = {topic: keep(chunk) for topic, chunk in on_our_node.items() if topic in filters}
+        return await read(broker, filters, keep) | own
+
+    monkeypatch.setattr(Broker, "retain", retain_losing_one)
+    monkeypatch.setattr(Broker, "read", read_our_node)
+    site.add("porch")
+    ran = site.push("porch", *site.model("big", 300_000), "--timeout", 60)
+    assert (ran.status, ran.states) == (0, {"porch": "active"})
+    assert ran.notes.count("bytes again") == 1
 
 
 def test_a_push_under_way_is_cancelled(site):
