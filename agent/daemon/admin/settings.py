@@ -92,11 +92,15 @@ async def _watch(admin: AdminContext, within: float) -> None:
 
 async def _tell_former_broker(admin: AdminContext, former: MqttSettings) -> None:
     """The admin may be waiting there."""
-    link = Link(former)
+    reporter, link = admin.reporter, Link(former)
+    # Both addresses may be one broker, where an older status must not arrive after this one.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(FAREWELL_SECONDS):
+            await admin.link.send(reporter.topic, encode(reporter.status()), retain=True)
     with contextlib.suppress(EdgesightError, TimeoutError):
         try:
             async with asyncio.timeout(FAREWELL_SECONDS):
                 await link.connect()
-                await link.send(admin.reporter.topic, encode(admin.reporter.status()), retain=True)
+                await link.send(reporter.topic, encode(reporter.status()), retain=True)
         finally:
             await link.close()
