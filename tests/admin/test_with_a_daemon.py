@@ -89,6 +89,20 @@ def test_a_broker_that_denies_the_admin_topics_is_left(site, make_broker, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_retained_status_is_no_proof_that_the_device_may_write(site, make_broker, tmp_path):
+    rules = "topic read edgesight/#\nuser operator\ntopic readwrite edgesight/#\n"
+    (tmp_path / "acl").write_text(rules)
+    mute = make_broker(f"acl_file {tmp_path / 'acl'}").start()
+    topic = site.topic("admin/status")
+    operator = mute.subscriber(topic, username="operator", password="any")
+    operator.publish(topic, {"latest": {}}, retain=True)
+    operator.wait(topic)
+    status, record = configure(site, "--set", f"mqtt.url={mute.url}", "--within", 4)
+    assert (status, record["state"]) == (1, "rolled_back")
+    assert "admin/status" in record["reason"]
+
+
+@pytest.mark.slow
 def test_a_paused_camera_must_also_give_a_picture(site):
     site.listener.publish(site.topic("command"), {"name": "pause"})
     site.state(lambda state: state["cameras"]["front"]["state"] == "paused")

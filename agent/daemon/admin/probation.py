@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Collection
 
+from agent.daemon.admin.context import AdminContext
 from agent.daemon.device import RunningDevice
-from agent.link.link import Link, Message
+from agent.link.link import Message, Outcome
 from agent.messages.admin import ADMIN_STATUS
-from agent.messages.payloads import State
+from agent.messages.payloads import State, encode
 from agent.messages.worker import Observed
 from agent.support.errors import Failure
 
@@ -36,28 +37,28 @@ async def working_cameras(device: RunningDevice, *, results: bool) -> list[str]:
 
 
 class Probation:
-    def __init__(
-        self, device: RunningDevice, link: Link, cameras: Collection[str], *, results: bool
-    ) -> None:
+    def __init__(self, admin: AdminContext, cameras: Collection[str], *, results: bool) -> None:
         """With `results`, the cameras must also run their models and be heard by the broker."""
-        self._device = device
-        self._link = link
+        self._device = admin.device
+        self._link = admin.link
+        self._reporter = admin.reporter
         self._cameras = cameras
         self._wants_results = results
-        self._echoed = False
+        self._echoed = self._writing = False
         self._results: set[str] = set()
         self._produced = 0
         self._delivered = False
-        self._first_depth = device.state().outbox.depth
+        self._first_depth = admin.device.state().outbox.depth
 
     async def watch(self, steady: float) -> AsyncIterator[str | None]:
         """Gives what is lacking, again and again. It ends once nothing has been for `steady` s."""
-        topic = self._device.topics.below(ADMIN_STATUS)
+        topic = self._reporter.topic
         self._link.subscribe(topic, self._heard, qos=0)
         self._device.on_observed.append(self._observed)
         try:
             since = time.monotonic()
             while True:
+                self._ask_for_echo()
                 await asyncio.sleep(POLL_SECONDS)
                 lacking = self._lacking(self._device.state())
                 due = time.monotonic() - since >= max(steady, LEAST_STEADY_SECONDS)
@@ -80,9 +81,18 @@ class Probation:
                     return f"camera {name}: {error}"
         return None
 
+    def _ask_for_echo(self) -> None:
+        def written(_: Outcome) -> None:
+            self._writing = False
+
+        if not (self._echoed or self._writing):
+            self._writing, status = True, encode(self._reporter.status())
+            self._link.publish(self._reporter.topic, status, retain=True, done=written)
+
     def _heard(self, message: Message) -> None:
         # A broker may take the login, and silently deny the topics that could undo the change.
-        self._echoed |= bool(message.payload)
+        # What it had retained may have been written under another login.
+        self._echoed |= bool(message.payload) and not message.retained
 
     def _observed(self, observed: Observed) -> None:
         self._produced += bool(observed.result) + len(observed.events)

@@ -82,7 +82,7 @@ async def _begin(admin: AdminContext, taken: Taken, document: SettingsDocument) 
 
 async def _watch(admin: AdminContext, within: float) -> None:
     cameras = admin.state.record.latest[KIND].cameras
-    probation = Probation(admin.device, admin.link, cameras, results=False)
+    probation = Probation(admin, cameras, results=False)
     steady = min(admin.device.settings.updates.probation, MAX_STEADY_SECONDS)
     deadline = time.monotonic() + within
     async for lacking in probation.watch(steady):

@@ -138,7 +138,7 @@ async def _prove(admin: AdminContext) -> None:
             return True
         return False
 
-    probation, told = Probation(admin.device, admin.link, taken.cameras, results=True), None
+    probation, told = Probation(admin, taken.cameras, results=True), None
     async for lacking in probation.watch(admin.device.settings.updates.probation):
         if lacking and lacking != told:
             told = lacking
