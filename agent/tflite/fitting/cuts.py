@@ -376,7 +376,8 @@ def infer(step: Step) -> list[Cut]:
         raise NotUnderstood("is not known to work on a part of the picture")
     try:
         cuts = RULES[step.operator.name](step)
-        for cut, index in zip(cuts, step.operator.outputs, strict=True):
+        constants = [(cut, step.operator.inputs[n]) for n, cut in step.constants.items()]
+        for cut, index in (*zip(cuts, step.operator.outputs, strict=True), *constants):
             for kept, length in zip(cut, step.graph.tensors[index].shape, strict=True):
                 if kept[-1] >= length:
                     raise IndexError
