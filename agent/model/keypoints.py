@@ -6,6 +6,7 @@ import numpy as np
 
 from agent.model.decoders.base import SCORE_DIGITS, Array, Decoder, Size, pixel_box, pixel_points
 from agent.model.findings import SEEN_SCORE, Finding, Findings, Keypoint
+from agent.model.labels.files import check_count
 from agent.model.preprocess.preprocessor import Placement
 
 _ARM, _LEG = ("shoulder", "elbow", "wrist"), ("hip", "knee", "ankle")
@@ -36,6 +37,7 @@ BODIES = {
 
 
 def numbered(count: int) -> tuple[str, ...]:
+    check_count(count, "keypoints")
     return tuple(map(str, range(count)))
 
 

@@ -15,7 +15,7 @@ from agent.model.families.classifier import is_embedding
 from agent.model.families.values import per_value, scaled, value_names
 from agent.model.family import Details, Family
 from agent.model.findings import Finding, Findings
-from agent.model.labels.files import MAX_LABELS, LabelList
+from agent.model.labels.files import LabelList, check_count
 from agent.model.labels.matching import Background, fit_labels
 from agent.model.labels.sources import head_labels
 from agent.model.preprocess.preprocessor import Placement
@@ -35,8 +35,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     shapes = [output.shape or (1,) for output in evidence.outputs]
     if len(shapes) < 2 or any(max(shape) != math.prod(shape) for shape in shapes):
         return None
-    if (total := sum(map(max, shapes))) > MAX_LABELS:
-        raise InputError(f"expected at most {MAX_LABELS} classes, found {total}")
+    check_count(sum(map(max, shapes)))
     given = _given(evidence)
     shared = _shared_labels(evidence, {i: max(shapes[i]) for i, _ in given.values()})
     labels: list[str] = []

@@ -10,6 +10,7 @@ from agent.model.evidence import Evidence, Reading
 from agent.model.family import Details, Family
 from agent.model.findings import SEEN_SCORE, Findings
 from agent.model.keypoints import BODIES, SingleFigure, numbered
+from agent.model.labels.files import MAX_LABELS
 from agent.model.labels.matching import Background, fit_labels
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.preprocess.presets import RAW_BGR
@@ -32,6 +33,8 @@ def recognise(evidence: Evidence) -> Reading | None:
         return None
     axis = evidence.channel_axis(shape)
     count, stride = shape[axis], evidence.stride(shape[1:3] if axis == 3 else shape[2:])
+    if count > MAX_LABELS and not evidence.forced:
+        return None
     names = Value(BODIES.get(count, numbered(count)), Origin.DEFAULT, f"usual for {count} points")
     labels = evidence.labels if evidence.label_count == count > 1 else None
     if labels:

@@ -11,6 +11,7 @@ from agent.model.decoders.base import Array, Decoder, Size, finite
 from agent.model.evidence import Evidence, Reading
 from agent.model.family import Details, Family
 from agent.model.findings import Finding, Findings
+from agent.model.labels.files import check_count
 from agent.model.preprocess.preprocessor import Placement
 from agent.model.spec import HeadSpec, ModelSpec, Origin, Value
 from agent.model.tasks import Task
@@ -29,6 +30,7 @@ def recognise(evidence: Evidence) -> Reading | None:
     if not evidence.forced:  # no graph tells a regression from logits
         return None
     count = sum(math.prod(output.shape) for output in evidence.outputs)
+    check_count(count, "values")
     settings, labels = evidence.settings, evidence.labels
     if labels and labels.origin is not Origin.SETTING and evidence.label_count != count:
         evidence.labels = labels = None

@@ -21,6 +21,12 @@ _PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[{}"
 _WRAPPERS = ("names", "labels", "classes", "class_names", "id2label")
 
 
+def check_count(count: int, what: str = "classes") -> None:
+    """Call it before naming them, since a file can state any shape."""
+    if count > MAX_LABELS:
+        raise InputError(f"expected at most {MAX_LABELS} {what}, found {count}")
+
+
 @dataclass(frozen=True)
 class LabelList:
     """Labels as written, before they are matched with a model's classes."""

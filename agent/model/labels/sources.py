@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.model.bundle import EXPORTER_FILES, LABEL_FILES, MAX_SIDE_FILE_BYTES
 from agent.model.evidence import Evidence, Reading
 from agent.model.exporters import ultralytics
-from agent.model.labels.files import MAX_LABELS, LabelList, parse_labels
+from agent.model.labels.files import LabelList, check_count, parse_labels
 from agent.model.labels.matching import BACKGROUND, Background, fit_labels
 from agent.model.labels.sets import BUILT_IN, built_in_hint
 from agent.model.spec import Origin, Value
@@ -104,8 +104,7 @@ def head_labels(
 def settle_labels(evidence: Evidence, reading: Reading) -> Value[tuple[str, ...]]:
     """A name for each class."""
     count = reading.classes
-    if count and count > MAX_LABELS:
-        raise InputError(f"expected at most {MAX_LABELS} classes, found {count}")
+    check_count(count or 0)
     found = evidence.labels
     if reading.default_labels and (found is None or found.origin is not Origin.SETTING):
         return reading.default_labels
