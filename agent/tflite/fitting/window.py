@@ -128,6 +128,8 @@ class _Cutter:
     def _pad_axis(self, x: int, axis: int, kept: Positions, length: int, source: int) -> int:
         """Equal runs of kept positions, such as the rows of one grid, are padded in one step."""
         builder, tensor = self._builder, self._graph.tensors[x]
+        if tensor.quantization and len(tensor.quantization.scale) > 1:
+            raise NotRewritable("it computes a tensor with a scale for each channel")
         before, after = tensor.shape[:axis], tensor.shape[axis + 1 :]
         outer, inner = math.prod(before), math.prod(after)
         runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
