@@ -121,6 +121,15 @@ def test_rotated_boxes_are_suppressed_by_their_own_overlap(tmp_path, form, box):
     assert first.corners == ((50, 12), (84, 46), (78, 52), (44, 18))
 
 
+def test_rotated_boxes_that_are_renamed_alike_are_one_object(tmp_path):
+    rows = table("end2end", 2, [math.pi / 4], [math.pi / 4], [-math.pi / 4], box=(64, 32, 48, 8))
+    rows[0, 1, 5] = 0
+    path = giving(tmp_path, rows, shape=WIDE, inside=notes("obb", 2))
+    assert len(load(path).find(frame(128, 64))) == 3
+    merged = load(path, rename={"c0": "ship", "c1": "ship"}).find(frame(128, 64))
+    assert [each.score for each in merged] == [0.9, 0.7]
+
+
 @pytest.mark.parametrize("classes", [1, 4, 80])
 @pytest.mark.parametrize(("kind", "order"), [(FLOAT, 1), (INT8, -1)])
 @pytest.mark.parametrize("turned", [False, True])

@@ -38,12 +38,12 @@ class Detector(Decoder):
         placement: Placement,
         size: Size,
         complete: Callable[[Finding, int], Finding] | None = None,
-        suppress: Callable[[Array, float], Array] | None = None,
+        suppress: Callable[[Array, Array, float], Array] | None = None,
     ) -> Findings:
         """`corners` is left, top, right and bottom, as fractions of the input.
 
-        `complete` adds to a finding, given its row. `suppress` takes rows, best first, and the
-        `iou`, and gives the places among them of those that stay.
+        `complete` adds to a finding, given its row. `suppress` takes rows, best first, their
+        classes and the `iou`, and gives the places among them of those that stay.
         """
         spec = self.spec
         order = np.argsort(-finite(scores), kind="stable")
@@ -53,14 +53,12 @@ class Detector(Decoder):
             order = order[~np.isin(classes[order], list(spec.ignored))]
         order = order[:MAX_CANDIDATES]
         finite(corners)
+        suppress = suppress or (lambda rows, kinds, iou: _suppress(corners[rows], kinds, iou))
         if spec.iou.value is not None and len(order) > 1:
-            iou = spec.iou.value
-            order = order[
-                suppress(order, iou) if suppress else _suppress(corners[order], classes[order], iou)
-            ]
-        if self._groups and not suppress and len(order) > 1:
+            order = order[suppress(order, classes[order], spec.iou.value)]
+        if self._groups and len(order) > 1:
             groups = np.array([self._groups.get(each, each) for each in classes[order].tolist()])
-            order = order[_suppress(corners[order], groups, spec.iou.value or RENAMED_IOU)]
+            order = order[suppress(order, groups, spec.iou.value or RENAMED_IOU)]
         findings: list[Finding] = []
         rows = zip(
             order.tolist(),

@@ -48,8 +48,8 @@ class YoloRotated(ExtendedYolo):
             pixels = pixel_points(corners[row], placement, size).tolist()
             return structs.replace(finding, corners=tuple((x, y) for x, y in pixels))
 
-        def suppress(rows: Array, iou: float) -> Array:
-            return _suppress(boxes[rows], angles[rows], found.classes[rows], iou)
+        def suppress(rows: Array, classes: Array, iou: float) -> Array:
+            return _suppress(boxes[rows], angles[rows], classes, iou)
 
         around = np.hstack((corners.min(axis=1), corners.max(axis=1)))
         return self.keep_boxes(
