@@ -67,7 +67,12 @@ class SettingsChange:
     def write(self, delivery: AdminDelivery, version: int) -> SettingsDocument:
         name, status = delivery.device.name, _status_of(delivery)
         earlier = {} if self.replace else self._earlier(delivery, status)
-        if absent := [key for key in self.unset if key not in earlier]:
+        absent = [key for key in self.unset if key not in earlier]
+        if absent and not self.replace:
+            # A waiting document may have unset them already.
+            in_force = self._in_force(delivery, status)
+            absent = [key for key in absent if key not in in_force]
+        if absent:
             known = ", ".join(earlier) or "none is"
             raise InputError(
                 f"--unset: expected a key that an admin has set ({known}), found {absent[0]}"
@@ -84,15 +89,20 @@ class SettingsChange:
 
     def _earlier(self, delivery: AdminDelivery, status: AdminStatus) -> dict[str, bytes]:
         document = waiting_document(delivery, self.kind, self.signer)
-        if not document and status.settings:
-            try:
-                envelope = status.settings.encode()
-                document = self.signer.read(envelope, self.kind, delivery.device.name)
-            except Failure as error:
-                raise Failure(
-                    f"cannot build on its admin settings: {error}. Give the key that signed them "
-                    "with --trust, or start from the device's own file with --replace"
-                ) from None
+        if isinstance(document, SettingsDocument):
+            return document.sealed
+        return self._in_force(delivery, status)
+
+    def _in_force(self, delivery: AdminDelivery, status: AdminStatus) -> dict[str, bytes]:
+        if not status.settings:
+            return {}
+        try:
+            document = self.signer.read(status.settings.encode(), self.kind, delivery.device.name)
+        except Failure as error:
+            raise Failure(
+                f"cannot build on its admin settings: {error}. Give the key that signed them "
+                "with --trust, or start from the device's own file with --replace"
+            ) from None
         return document.sealed if isinstance(document, SettingsDocument) else {}
 
     def files(self, deliveries: Collection[AdminDelivery]) -> Mapping[str, bytes]:

@@ -50,6 +50,16 @@ def test_a_source_is_mended_and_a_wrong_one_is_undone(site):
     site.result(lambda result: label(result) == "red")
 
 
+def test_a_waiting_unset_is_followed_again(site):
+    assert configure(site, "--set", "updates.allow=logs")[0] == 0
+    site.daemon.kill()
+    status, first = configure(site, "--unset", "updates.allow", "--timeout", 1)
+    again, second = configure(site, "--unset", "updates.allow", "--timeout", 1)
+    assert (status, again) == (3, 3), second
+    assert first["id"] == second["id"]
+    assert configure(site, "--unset", "mqtt.url")[0] == 2
+
+
 @pytest.mark.slow
 def test_a_device_moves_to_another_broker_or_comes_back(site, make_broker, tmp_path):
     passwords = tmp_path / "passwords"
