@@ -115,8 +115,10 @@ def not_compared(old: Settings, new: Settings, compared: Mapping[str, Comparison
 
     def why(name: str) -> str:
         cameras = [new.cameras[camera] for camera in new.cameras if new.model_of(camera) == name]
-        if not cameras:
+        if not any(name in new.models_of(camera) for camera in new.cameras):
             return f"no camera uses {name}"
+        if name in old.models and not cameras:
+            return f"{name} had no object to classify, or no old model on the CPU"
         if name in old.models and all(camera.trigger == "command" for camera in cameras):
             return f"{name} had no trigger during its probation, or no old model on the CPU"
         return f"{name} had no old model on the CPU"

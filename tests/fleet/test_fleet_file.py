@@ -173,6 +173,15 @@ def test_several_files_merge_in_order(tmp_path):
     assert list(prepared.files.values()) == [b"b"]
 
 
+def test_conditions_do_not_call_a_second_stage_unused():
+    def config(birds):
+        models = {"default": {"path": "finder"}, "birds": {"path": birds}}
+        cameras = {"a": {"source": 0, "classify": {"bird": "birds"}}}
+        return to_typed({"models": models, "cameras": cameras}, Settings)
+
+    assert "birds had no object to classify" in not_compared(config("old"), config("new"), {})
+
+
 def test_conditions_say_why_nothing_was_compared():
     def config(**models):
         cameras = {"a": {"source": 0, "trigger": "command"}}
