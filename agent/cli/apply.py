@@ -62,7 +62,7 @@ def command(file: Path, watch: bool, **options: Any) -> None:
         )
 
     if watch:
-        _watch(mqtt, load, view)
+        _watch(file, mqtt, load, view)
         return
     fleet, rollout_options = load()
 
@@ -75,14 +75,16 @@ def command(file: Path, watch: bool, **options: Any) -> None:
     sys.exit(roll_out(mqtt, choose, view)[0])
 
 
-def _watch(mqtt: MqttSettings, load: Load, view: Lines) -> None:
+def _watch(file: Path, mqtt: MqttSettings, load: Load, view: Lines) -> None:
     """Files are read outside the event loop, since a model is tried in a forked child."""
     keeper = Keeper(mqtt, view, lambda rollout: report(rollout, rollout.exit_status, view))
+    # Stamped before each reading, which can take minutes, so that no edit meanwhile is missed.
+    before = _stamps([file])
     fleet, options = load()
 
     async def keep_until_edited() -> None:
         keeping = asyncio.create_task(keeper.run(fleet, options))
-        edited = asyncio.create_task(_until_edited({fleet.path, *fleet.push_files.paths}))
+        edited = asyncio.create_task(_until_edited({file, *fleet.push_files.paths}, before))
         try:
             done, _ = await asyncio.wait([keeping, edited], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -92,20 +94,22 @@ def _watch(mqtt: MqttSettings, load: Load, view: Lines) -> None:
             await asyncio.wait([keeping, edited])
 
     while not run_until_signal(keep_until_edited()):
+        before = _stamps({file, *fleet.push_files.paths})
         try:
             fleet, options = load()
         except EdgesightError as error:
             view.note(f"{error}; the file as it was last read still counts")
 
 
-async def _until_edited(paths: Collection[Path]) -> None:
+def _stamps(paths: Collection[Path]) -> dict[Path, object]:
+    stats = {path: path.stat() if path.exists() else None for path in paths}
+    return {path: s and (s.st_ino, s.st_size, s.st_mtime_ns) for path, s in stats.items()}
+
+
+async def _until_edited(paths: Collection[Path], before: dict[Path, object]) -> None:
     """Returns once they have changed and come to rest, so that none is read half written."""
-
-    def stamps() -> list[object]:
-        stats = (path.stat() if path.exists() else None for path in paths)
-        return [stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
-
-    first = last = now = stamps()
+    now = _stamps(paths)
+    first = last = {path: before.get(path, stamp) for path, stamp in now.items()}
     while now == first or now != last:
         await asyncio.sleep(FILE_CHECK_SECONDS)
-        last, now = now, stamps()
+        last, now = now, _stamps(paths)

@@ -1,11 +1,16 @@
 """`diff`, `apply` and `rollback --rollout`, against Mosquitto and real supervisors."""
 
+import asyncio
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from agent.cli import apply as apply_command
 from agent.cli import rollback
+from agent.cli.rollout_view import Lines
+from agent.config.mqtt import MqttSettings
 from agent.fleet import silence
 from tests.fleet.conftest import run
 from tests.harness.waiting import wait_until
@@ -164,3 +169,21 @@ def test_watch_stays_halted_until_the_file_is_mended(site):
     write(site, "good")
     wait_until(lambda: next_summary()["counts"] == {"active": 3})
     assert diff(site).status == 0
+
+
+def test_watch_takes_up_an_edit_that_is_saved_while_the_file_loads(tmp_path, monkeypatch):
+    file, read = tmp_path / "fleet.yaml", []
+    file.write_text("first")
+
+    def load():
+        read.append(file.read_text())
+        if len(read) > 1:
+            raise SystemExit
+        file.write_text("second")
+        return SimpleNamespace(path=file, push_files=SimpleNamespace(paths=set())), None
+
+    monkeypatch.setattr(apply_command, "FILE_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(apply_command.Keeper, "run", lambda *_: asyncio.sleep(1))
+    with pytest.raises(SystemExit):
+        apply_command._watch(file, MqttSettings(), load, Lines())
+    assert read == ["first", "second"]
