@@ -34,9 +34,12 @@ class Inquiry:
     async def open(self) -> Connection | None:
         if not self._connection or self._connection.ended.done():
             self._connection = connection = Connection(lambda _: None, self._limits)
+            retain = self._limits.retain
             try:
                 async with asyncio.timeout(OPEN_SECONDS):
                     await connection.open(self._mqtt, self._client_id, None)
+                # A broker may offer retaining, and deny it to this client by policy.
+                self._limits.retain &= retain
             except (NotConnected, TimeoutError) as error:
                 self._connection = None
                 self.refused = isinstance(error, NotConnected) and error.refused

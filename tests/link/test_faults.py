@@ -17,7 +17,9 @@ from agent.daemon.replies import Replies
 from agent.doctor.broker import check_broker
 from agent.link import holds, pace, sender
 from agent.link import link as link_module
+from agent.link.inquiry import Inquiry
 from agent.link.link import Link, Outcome
+from agent.link.reasons import Limits
 from agent.messages.topics import Topics
 from agent.support.errors import Failure
 from agent.support.problems import Problems
@@ -193,6 +195,14 @@ async def test_rules_by_client_id_are_no_denial(make_broker, tmp_path):
         device.put("porch/result", range(5))
         await arrive(heard, "porch/result", range(5))
         assert device.link.problem is None
+
+
+@in_loop
+async def test_an_inquiry_does_not_forget_that_retaining_was_refused(broker):
+    limits = Limits(retain=False)
+    with contextlib.closing(Inquiry(MqttSettings(url=broker.url), "asking", limits)) as inquiry:
+        assert await inquiry.open()
+    assert not limits.retain
 
 
 @PROTOCOLS
