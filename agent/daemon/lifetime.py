@@ -72,7 +72,7 @@ class Daemon:
                 if fixed_settings(local.settings) == fixed_settings(self._local.settings):
                     await supervisor.reload(local)
                 else:
-                    self._start_again = True
+                    self._start_again = not self._stopping
                     supervisor.stop()
                 self._local = local
                 log.info("reread %s", local.path)
