@@ -80,14 +80,18 @@ class Copies:
         side_files = {part: FileRef(path=copy) for part, copy in copies.items()}
         return replace(settings, files=settings.files | side_files)
 
-    def keep(self, name: str, settings: ModelSettings) -> None:
+    def keep(self, name: str, settings: ModelSettings, loaded_sha256: str) -> None:
         """Note the files of a model that has just loaded, unless that is done."""
         models = self._index.models
         if _key(settings) in models:
             return
         try:
             files = self._own_files(settings)
-            parts = {part: _File(str(path), sha256_of(path)) for part, path in files.items()}
+            # The model's file may have been overwritten while it was tuned.
+            parts = {
+                part: _File(str(path), loaded_sha256 if part == _MODEL else sha256_of(path))
+                for part, path in files.items()
+            }
             if not parts:
                 return
             models[_key(settings)] = parts

@@ -94,7 +94,7 @@ class ModelSet:
         copies = Copies(plan)
         for name, named in models.items():
             if named.model and named.problem == named.model.fallback:
-                copies.keep(name, named.settings)
+                copies.keep(name, named.settings, named.model.spec.sha256)
         copies.remove_others()
 
     def seconds_to_retry(self) -> float | None:
