@@ -1,6 +1,8 @@
 """Settings of one camera."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -195,6 +197,16 @@ class CameraSettings(Section, frozen=True):
         """The number of a Pi camera module."""
         match = _PI_CAMERA.fullmatch(self.source)
         return int(match[1] or 0) if match else None
+
+    @property
+    def device_node(self) -> Path | None:
+        """Of a V4L2 camera."""
+        source = self.source.strip()
+        if source.isascii() and source.isdecimal():
+            return Path(f"/dev/video{int(source)}")
+        target = os.path.realpath(source)
+        is_node = target.startswith("/dev/") and not target.startswith("/dev/shm/")
+        return Path(source) if is_node else None
 
     @property
     def capture_key(self) -> tuple[object, ...]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from agent import __version__
+from agent.config.camera import CameraSettings
 from agent.config.loading import load_config
 from agent.config.settings import Settings
 from agent.daemon.control import ask_state
@@ -21,12 +22,11 @@ from agent.messages.payloads import State, timestamp
 from agent.runtime.edgetpu.host import attached_devices, library_is_installed
 from agent.support.child import describe_exit, run_module
 from agent.support.errors import EdgesightError
-from agent.support.paths import SYSTEM_CONFIG, cache_dir
+from agent.support.paths import SYSTEM_CACHE, SYSTEM_CONFIG, cache_dir
 from agent.updates.effective import effective_settings
 
 #: For one model, which may first have to be downloaded and tuned.
 TIMING_SECONDS = 300
-_SERVICE_CACHE = Path("/var/cache/edgesight")
 
 
 def make_report(config: Path, verdicts: list[Verdict]) -> bytes:
@@ -77,18 +77,19 @@ def attached_cameras(root: Path = Path("/")) -> dict[str, str]:
 def _cameras(settings: Settings, state: State | None) -> dict[str, object]:
     return {
         name: {
-            "source": _kind_of_source(str(camera.source)),
+            "source": _kind_of_source(camera),
             "in_daemon": state and state.cameras.get(name),
         }
         for name, camera in settings.cameras.items()
     }
 
 
-def _kind_of_source(source: str) -> str:
-    if source.isdigit() or source.startswith("/dev/"):
-        return "v4l2"
-    scheme = re.match(r"([a-z]+)://|(rpicam|camera):", source.lower())
-    return scheme[1] or scheme[2] if scheme else "file"
+def _kind_of_source(camera: CameraSettings) -> str:
+    if camera.pi_camera is not None:
+        return "rpicam"
+    if camera.shares:
+        return "camera"
+    return camera.scheme or ("v4l2" if camera.device_node else "file")
 
 
 def _describe_tpu() -> dict[str, object]:
@@ -105,7 +106,7 @@ def _describe_tpu() -> dict[str, object]:
 
 
 def _time_model(config: Path, name: str) -> dict[str, object]:
-    cache = _SERVICE_CACHE if config.absolute() == SYSTEM_CONFIG else cache_dir()
+    cache = SYSTEM_CACHE if config.absolute() == SYSTEM_CONFIG else cache_dir()
     with tempfile.TemporaryDirectory() as scratch:
         # Files left in the daemon's cache by another user would be closed to it.
         mine = os.access(cache, os.W_OK) and cache.stat().st_uid == os.geteuid()

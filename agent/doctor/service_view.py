@@ -54,6 +54,7 @@ def become_owner_of(state_dir: Path) -> str | None:
 
 def check_sandbox(settings: Settings) -> Iterator[Verdict]:
     mqtt = settings.mqtt
+    saving = (camera.save for camera in settings.cameras.values())
     named = [
         *(settings.state_dir, mqtt.password_file, mqtt.tls.ca, mqtt.tls.cert, mqtt.tls.key),
         *settings.updates.trusted_keys,
@@ -64,6 +65,9 @@ def check_sandbox(settings: Settings) -> Iterator[Verdict]:
         *(model.labels for model in settings.models.values() if isinstance(model.labels, str)),
         *(camera.source for camera in settings.cameras.values()),
         *(camera.ca for camera in settings.cameras.values() if camera.ca),
+        *(save.folder for save in saving if not isinstance(save, bool)),
+        *(each.path for model in settings.models.values() for each in model.expect),
+        None if isinstance(settings.web, bool) else settings.web.token_file,
     ]
     bound = tuple(_opened_by_drop_ins("BindPaths", "BindReadOnlyPaths"))
     for path in filter(None, named):

@@ -22,7 +22,7 @@ from agent.service.contents import (
 from agent.service.host import TargetSystem, run
 from agent.support.errors import Failure, InputError
 from agent.support.files import read_text, write_atomically
-from agent.support.paths import SYSTEM_CONFIG, SYSTEM_STATE
+from agent.support.paths import SYSTEM_CACHE, SYSTEM_CONFIG, SYSTEM_STATE
 from agent.updates.admin.handover import PLACES
 from agent.updates.signature import read_public_key
 
@@ -31,7 +31,7 @@ UNIT = Path("/etc/systemd/system") / UNIT_NAME
 RULES = Path("/etc/udev/rules.d") / RULES_NAME
 KEY = SYSTEM_CONFIG.with_name("edgesight.pub")
 ADMIN_KEY = SYSTEM_CONFIG.with_name("admin.pub")
-CACHE = Path("/var/cache/edgesight")
+CACHE = SYSTEM_CACHE
 
 #: The udev rules name these, so they are made where missing.
 _TPU_GROUPS = ("plugdev", "apex")

@@ -7,6 +7,7 @@ from agent.support.errors import InputError
 
 SYSTEM_CONFIG = Path("/etc/edgesight/config.yaml")
 SYSTEM_STATE = Path("/var/lib/edgesight")
+SYSTEM_CACHE = Path("/var/cache/edgesight")
 #: The service's sandbox shows nothing of these, unless the unit binds it.
 HIDDEN_FROM_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 

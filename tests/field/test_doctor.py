@@ -6,8 +6,10 @@ import pytest
 
 from agent.config.mqtt import MqttSettings, TlsSettings
 from agent.config.settings import Settings
+from agent.config.typed import to_typed
 from agent.doctor import machine
 from agent.doctor.broker import check_broker, check_brokers, check_certificates
+from agent.doctor.report import make_report
 from agent.doctor.running import check_state
 from agent.doctor.service_view import check_sandbox
 from agent.messages.payloads import CameraState, ModelState, State
@@ -157,6 +159,30 @@ def test_the_disk_needs_room_for_the_outbox_and_a_folder(tmp_path):
 def test_heat_and_power_are_told_apart(tmp_path, celsius, flags, levels):
     write_tree(tmp_path, {ZONE.format(0): celsius * 1000, FIRMWARE: flags})
     assert [verdict.level for verdict in machine.check_board(tmp_path)] == levels
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        *((0, "v4l2"), ("/dev/video2", "v4l2"), ("rpicam", "rpicam"), ("rpicam:1", "rpicam")),
+        *(("RTSP://127.0.0.1/a", "rtsp"), ("camera:first", "camera"), ("/dev/shm/a.mp4", "file")),
+    ],
+)
+def test_the_report_names_the_kind_of_a_source(tmp_path, source, kind):
+    config = tmp_path / "config.yaml"
+    cameras = {"first": {"source": 9}, "a": {"source": source}}
+    config.write_text(json.dumps({"state_dir": "state", "cameras": cameras}))
+    assert json.loads(make_report(config, []))["cameras"]["set_up"]["a"]["source"] == kind
+
+
+def test_the_sandbox_hides_tokens_folders_and_expected_pictures_too():
+    settings = {
+        "web": {"edit": True, "token_file": "/home/pi/a"},
+        "models": {"m": {"path": "/m", "expect": [{"path": "/home/pi/b", "label": "cat"}]}},
+        "cameras": {"front": {"source": 0, "save": {"folder": "/home/pi/c"}}},
+    }
+    hidden = {each.detail for each in check_sandbox(to_typed(settings, Settings))}
+    assert hidden == {f"the service cannot see /home/pi/{name}" for name in "abc"}
 
 
 def test_files_that_the_sandbox_hides_are_named():

@@ -1,6 +1,5 @@
 """Which source a camera's `source` setting means."""
 
-import os
 from pathlib import Path
 
 from agent.config.camera import CameraSettings
@@ -13,7 +12,7 @@ from agent.video.sources.v4l2 import V4l2Camera
 
 
 def is_live(settings: CameraSettings) -> bool:
-    return bool(settings.scheme or settings.pi_camera is not None or _device(settings))
+    return bool(settings.scheme or settings.pi_camera is not None or settings.device_node)
 
 
 def open_source(
@@ -37,7 +36,7 @@ def open_source(
         from agent.video.sources.rpicam import PiCamera
 
         return PiCamera(settings.pi_camera, settings)
-    if device := _device(settings):
+    if device := settings.device_node:
         return V4l2Camera(device, settings)
     path = Path(settings.source)
     if path.is_dir() or is_picture(path):
@@ -51,14 +50,4 @@ def open_source(
         full_speed=not settings.realtime,
         hardware=settings.realtime and settings.decoder == "auto",
         packets=packets,
-    )
-
-
-def _device(settings: CameraSettings) -> Path | None:
-    source = settings.source.strip()
-    if source.isascii() and source.isdecimal():
-        return Path(f"/dev/video{int(source)}")
-    target = os.path.realpath(source)
-    return (
-        Path(source) if target.startswith("/dev/") and not target.startswith("/dev/shm/") else None
     )
