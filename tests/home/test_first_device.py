@@ -13,6 +13,7 @@ import cv2
 import pytest
 
 from agent.config.documents import parse_document
+from agent.support.paths import SYSTEM_STATE
 from tests.harness.cameras import decoded
 from tests.harness.programs import edgesight, need_program
 from tests.harness.waiting import PATIENCE, free_port, wait_until
@@ -54,6 +55,8 @@ def test_a_visitor_reaches_the_phone(zoo, broker, make_daemon, notified, tmp_pat
     video.set(cv2.CAP_PROP_POS_MSEC, 14_000)
     cv2.imwrite(f"{tmp_path}/visitor.png", video.read()[1])
     config = parse_document(Section(PAGE, "3").file("config.yaml"), PAGE)
+    # Without it, commands under sudo look for the service's state in root's home.
+    assert config.pop("state_dir") == str(SYSTEM_STATE)
     config |= {"id": config.pop("device")["id"], "web": {"port": free_port()}}
     config["mqtt"]["url"] = broker.url
     ssd_from(zoo, config["models"]["default"])
