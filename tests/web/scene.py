@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 DESK = {"viewport": {"width": 1280, "height": 900}}
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 TOKEN = "a long enough token"
 RULES = {"labels": ["it's a cat"], "loiter": 30}
 FRONT = {

@@ -7,9 +7,8 @@ from agent.daemon.web.history import MAX_RANGE_BYTES
 from tests.harness.programs import need_program
 from tests.harness.waiting import PATIENCE
 from tests.web.past import MARKUP, SAVED, ZONE, get, start_with_a_past
-from tests.web.scene import TOKEN
+from tests.web.scene import PHONE, TOKEN
 
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 QUIET = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 BRIGHTEST_AT = """async (video, seconds) => {
   await new Promise((shown) => { video.onseeked = shown; video.currentTime = seconds; });

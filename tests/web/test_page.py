@@ -130,6 +130,8 @@ def test_a_camera_is_edited_as_a_whole_with_a_mouse(visit, device):
     expect(warning).to_contain_text("zone zone1 reaches beyond the crop")
     choose(page, "Undo")
     drag(page, (0.5, 0.8), (0.58, 0.85))
+    page.get_by_label("Name").fill("it's")
+    expect(warning).to_contain_text("needs a name of letters")
     page.get_by_label("Name").fill("zone2")
     expect(warning).to_contain_text("The name zone2 is taken")
     expect(page.locator("#save")).to_be_disabled()
@@ -252,7 +254,7 @@ def test_a_phone_draws_by_touch_and_shows_markup_as_text(visit, device, loop):
     for place in places(page, *corners):
         page.touchscreen.tap(*place)
     assert drawn(page)["zones.zone2"] == near([[0.25, 0.3], [0.4, 0.3], [0.4, 0.41]])
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
     finger = page.context.new_cdp_session(page)
 
     def swipe(*points):

@@ -129,6 +129,7 @@ def test_metrics_and_events(serve, loop):
     assert {each.labels["label"]: each.value for each in scrape("edgesight_objects")} == counts
     assert [each.value for each in scrape("edgesight_events_total")] == [200]
     assert [each.value for each in scrape("edgesight_camera_latency_seconds")] == [0.021]
+    assert [each.value for each in scrape("edgesight_camera_up")] == [1]
     device.summaries["front"].available = False
     assert scrape("edgesight_objects") == []
     recent = json.loads(get(device, "/status.json").body)["events"]
