@@ -1,8 +1,6 @@
 """The throwaway process that tries a pushed model: a request on stdin, a verdict on stdout."""
 
-import contextlib
 import os
-import resource
 import sys
 from pathlib import Path
 
@@ -10,25 +8,15 @@ import msgspec
 
 from agent.config.model import MAX_MODEL_BYTES
 from agent.messages.updates import Code
-from agent.support.child import die_with_parent
+from agent.support.child import NICENESS as NICENESS  # a released name
+from agent.support.child import answer_stream, stand_back
 from agent.support.errors import EdgesightError, InputError, one_line
 from agent.support.files import read_bounded
 from agent.support.logs import start_logging
 from agent.updates.machine import PushProblem
 from agent.updates.tester import TrialRequest, TrialResult
 
-#: The running worker gets most of the processor, and the test still ends on a busy board.
-NICENESS = 5
 _FRAME_SHAPE = (480, 640, 3)
-
-
-def _stand_back() -> None:
-    die_with_parent()
-    os.nice(NICENESS)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # If memory runs out between two looks of the supervisor, the kernel ends this process first.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _check_twin(twin: Path) -> None:
@@ -96,12 +84,10 @@ def _verdict(request: TrialRequest) -> TrialResult:
 
 
 def main() -> None:
-    _stand_back()
+    stand_back()
     start_logging(timestamps=True)
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=TrialRequest)
-    # Native code may print, and must not spoil the verdict.
-    with os.fdopen(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)
+    with answer_stream() as answer:
         answer.write(msgspec.json.encode(_verdict(request)))
     os._exit(0)
 

@@ -14,7 +14,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from agent.runtime.session import resolve_runtime, runtime_version
-from agent.support.child import describe_exit, run_module
+from agent.support.child import describe_failure, run_module
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import read_bounded, sha256_of, write_atomically
 
@@ -164,8 +164,7 @@ def _run_trial(model: Path, runtime: str, entry: Path) -> Choice:
         trial = run_module("agent.runtime.tuning.trial", *arguments, timeout=MAX_TRIAL_SECONDS)
         if trial.returncode == 0:
             return msgspec.json.decode(trial.stdout, type=Choice)
-        last_words = trial.stderr.strip().rpartition("\n")[2]
-        problem = f"{describe_exit(trial.returncode)} {one_line(last_words or ' ', 200)}".strip()
+        problem = describe_failure(trial.returncode, trial.stderr)
     except subprocess.TimeoutExpired:
         problem = f"took over {MAX_TRIAL_SECONDS} s"
     except msgspec.DecodeError:

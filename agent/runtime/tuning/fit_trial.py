@@ -1,13 +1,11 @@
 """The throwaway process that fits a detector to a window: a request in, a result out."""
 
-import contextlib
 import os
 import pickle
 import statistics
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 from agent.runtime.session import Session
 from agent.runtime.staged import StagedSession, Stages
 from agent.runtime.tuning.fitted import FitRequest, FitResult
-from agent.support.child import die_with_parent
+from agent.support.child import answer_stream, stand_back
 from agent.support.errors import EdgesightError, one_line
 from agent.tflite.editing import prune
 from agent.tflite.fitting.float16 import widen_float16
@@ -132,12 +130,7 @@ def _seconds(session: Session | StagedSession, picture: NDArray[Any]) -> float:
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    os.nice(5)  # cameras come first
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    # Native code may print, and must not spoil the result.
-    with os.fdopen(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)
+    stand_back()
+    with answer_stream() as answer:
         pickle.dump(try_fit(pickle.load(sys.stdin.buffer)), answer)
     os._exit(0)

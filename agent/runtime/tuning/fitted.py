@@ -15,7 +15,7 @@ from agent.runtime.session import Session
 from agent.runtime.staged import StagedSession, Stages
 from agent.runtime.stored import StoredModel
 from agent.runtime.tuning.choice import Choice, entry_path, recall, remember, variant_path
-from agent.support.child import child_environment, describe_exit, python_command
+from agent.support.child import child_environment, describe_failure, python_command
 from agent.support.errors import EdgesightError, one_line
 from agent.support.files import read_bounded, write_atomically
 from agent.tflite.fitting.grids import Window
@@ -93,8 +93,7 @@ def run_trial(request: FitRequest) -> FitResult:
         if child.returncode == 0:
             result: FitResult = pickle.loads(child.stdout)
             return result
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        problem = f"{describe_exit(child.returncode)} {one_line(last_words or ' ', 200)}".strip()
+        problem = describe_failure(child.returncode, child.stderr.decode(errors="replace"))
     except subprocess.TimeoutExpired:
         problem = f"took over {MAX_TRIAL_SECONDS} s"
     except (OSError, pickle.UnpicklingError, EOFError) as error:
