@@ -41,6 +41,8 @@ class Evidence:
     outputs: tuple[TensorSpec, ...]
     labels: Value[LabelList] | None = None
     warnings: list[str] = field(default_factory=list)
+    #: By exporter, its notes once parsed, since every family asks for them.
+    notes: dict[str, Value[dict[str, Any]] | None] = field(default_factory=dict, init=False)
 
     @property
     def forced(self) -> bool:

@@ -19,6 +19,12 @@ _TASKS = (None, "detect", "classify", "semantic", "segment", "pose", "obb")
 
 def export_notes(evidence: Evidence) -> Value[dict[str, Any]] | None:
     """What the exporter recorded, in the model's archive or else beside it."""
+    if "ultralytics" not in evidence.notes:
+        evidence.notes["ultralytics"] = _read_notes(evidence)
+    return evidence.notes["ultralytics"]
+
+
+def _read_notes(evidence: Evidence) -> Value[dict[str, Any]] | None:
     for name in ARCHIVE_NAMES:
         if name in evidence.archive:
             text = decode_text(evidence.archive[name], name)
