@@ -12,10 +12,11 @@ from msgspec import Meta
 from agent.support.errors import InputError, one_line, unknown_key
 from agent.support.redact import redact
 
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 Name = Annotated[
     str,
     Meta(
-        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z",
+        pattern=rf"^{NAME_PATTERN}\Z",
         description="a name of up to 64 letters, digits, _ and -",
     ),
 ]

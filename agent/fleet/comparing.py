@@ -22,7 +22,7 @@ from agent.fleet.devices import (
 from agent.fleet.fit import misfit
 from agent.fleet.fleet_file import FleetFile
 from agent.fleet.history import changed_keys
-from agent.fleet.listing import presence, row
+from agent.fleet.listing import presence, unfinished_push
 from agent.fleet.signer import Content, in_step
 from agent.support.errors import InputError
 from agent.support.redact import redact
@@ -76,7 +76,7 @@ def content_of(payload: bytes) -> Content | None:
 
 
 def compare(fleet: FleetFile, device: Device) -> DeviceDiff:
-    push = row(device)["push"]
+    push = unfinished_push(device)
     diff = DeviceDiff(
         device=device.name, group=fleet.group_of(device), status=presence(device), push=push
     )

@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from agent.config.typed import NAME_PATTERN
 from agent.fleet.broker import Broker
 from agent.link.link import Message
 from agent.messages.payloads import ONLINE
@@ -30,7 +31,7 @@ STATUS, STATE = "status", "state"
 CONFIG_STATUS, CONFIG_SET = "config/status", "config/set"
 CONFIG_ACTIVE, CONFIG_PREVIOUS = "config/active", "config/previous"
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_NAME = re.compile(NAME_PATTERN)
 T = TypeVar("T")
 
 

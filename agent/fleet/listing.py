@@ -50,7 +50,7 @@ def row(device: Device) -> dict[str, Any]:
         "group": report.group,
         "config_version": device.version,
         "models": msgspec.to_builtins(report.models),
-        "push": _unfinished_push(device),
+        "push": unfinished_push(device),
         "shadow": msgspec.to_builtins(device.status and device.status.shadow),
         "versions": report.versions,
         "time": report.time,
@@ -59,7 +59,7 @@ def row(device: Device) -> dict[str, Any]:
     }
 
 
-def _unfinished_push(device: Device) -> dict[str, Any] | None:
+def unfinished_push(device: Device) -> dict[str, Any] | None:
     """The latest push, unless it is simply in force."""
     status = device.status
     settled = status and not device.busy and id_of(device.desired) == status.active_id

@@ -67,11 +67,9 @@ def window_step(spec: ModelSpec, graph: Graph) -> int:
 
 
 def could_fit(spec: ModelSpec) -> bool:
-    behaviour = spec.task.behaviour
-    finds_objects = behaviour.tracked and not behaviour.by_pixel
     # These weigh the whole input to choose their one figure, so its points would move.
     one_figure = issubclass(DECODERS.get(spec.decoder.value, object), SingleFigure)
-    return spec.fit.value.startswith("letterbox") and finds_objects and not one_figure
+    return spec.fit.value.startswith("letterbox") and spec.task.behaviour.boxed and not one_figure
 
 
 def window_for(spec: ModelSpec, step: int, size: tuple[int, int]) -> Window:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agent.config.camera import SaveSettings
 from agent.config.settings import Settings
+from agent.config.typed import NAME_PATTERN
 from agent.messages.payloads import timestamp
 from agent.remote.protocol import (
     MAX_LISTED_FILES,
@@ -24,7 +25,7 @@ from agent.support.errors import Failure
 from agent.support.saved_names import label_in_name
 
 _SAVED_NAME = re.compile(SAVED_NAME)
-_CAMERA_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_CAMERA_NAME = re.compile(NAME_PATTERN)
 
 
 def folders(settings: Settings, only: str | None) -> dict[str, Path]:

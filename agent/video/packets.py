@@ -20,8 +20,6 @@ class StreamFormat:
 
     #: FFmpeg's name, such as h264 or hevc.
     codec: str
-    #: Empty where the parameter sets travel in the key frames.
-    extradata: bytes
     #: As stated on opening; zeros if it was not yet known.
     size: tuple[int, int]
     time_base: Fraction

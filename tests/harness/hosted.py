@@ -46,8 +46,6 @@ class Quotas:
     #: Stated to MQTT 5 clients.
     packet_bytes: float = UNLIMITED
     retained_for_wildcards: bool = True
-    #: False: MQTT 5 clients too get no answer to a publish over a rate.
-    answers_excess: bool = True
     #: True: a subscription too many ends the connection.
     hangs_up_on_subscriptions: bool = False
     #: True: a retained message that is too large is acknowledged, passed on and not kept.
@@ -86,8 +84,6 @@ class HostedBroker:
         self.accepted = []
         self.breaches = Counter()
         self.connects = Counter()
-        #: The most that any one connection held at once.
-        self.most_subscriptions = 0
         self.lock = threading.RLock()
         self.clients = set()
         self.retained_times = defaultdict(deque)
@@ -288,7 +284,7 @@ class _Client:
             and not observer
             and self._too_fast("retained_a_second", self._broker.retained_times[topic])
         ):
-            if qos and self._v5 and self._quotas.answers_excess:
+            if qos and self._v5:
                 self._send(PUBACK, packet_id + bytes([OVER_QUOTA, 0]))
             return
         self._broker.route(topic, payload, qos, retain)
@@ -311,7 +307,6 @@ class _Client:
             else:
                 self.filters[name] = qos
                 codes.append(qos)
-        self._broker.most_subscriptions = max(self._broker.most_subscriptions, len(self.filters))
         self._send(SUBACK, packet_id + self._no_properties + bytes(codes))
         for (name, qos), code in zip(asked, codes, strict=True):
             if code == qos and (self._quotas.retained_for_wildcards or not _is_wild(name)):

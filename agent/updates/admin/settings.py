@@ -11,13 +11,13 @@ import msgspec
 from agent.config.loading import LocalConfig, names_a_file
 from agent.config.overlay import NotAllowed
 from agent.config.settings import Settings
-from agent.config.typed import to_typed
+from agent.config.typed import NAME_PATTERN, to_typed
 from agent.support.errors import Failure, InputError, one_line
 from agent.updates.admin.privacy import check_privacy
 
 KEYS = ("cameras.NAME.source", "mqtt.url", "mqtt.username", "mqtt.password", "updates.allow")
 
-_SOURCE = re.compile(r"cameras\.([A-Za-z0-9][A-Za-z0-9_-]{0,63})\.source")
+_SOURCE = re.compile(rf"cameras\.({NAME_PATTERN})\.source")
 
 
 def camera_of(key: str) -> str | None:

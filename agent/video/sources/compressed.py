@@ -56,7 +56,6 @@ class CompressedVideo(Source):
         self.interval = frame_interval(stream)
         self.format = StreamFormat(
             context.codec.canonical_name,
-            context.extradata or b"",
             (context.width, context.height),
             stream.time_base or Fraction(1, 90_000),
         )
